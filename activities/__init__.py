@@ -1,0 +1,1 @@
+"""The work that workflows ask for: deciding, forge I/O and runs."""

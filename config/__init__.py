@@ -1,0 +1,1 @@
+"""Where Projects, secrets, settings and outside programs come from."""

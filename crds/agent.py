@@ -1,0 +1,96 @@
+"""How agents are run: the `agent` block of a Project and of a Repository."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, IPvAnyNetwork, PositiveInt, StringConstraints, model_validator
+
+from crds.base import Model, Seconds, WebUrl
+from crds.vocabulary import AgentKind
+
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class SecretRef(Model):
+    name: str | None = None
+    """The Kubernetes Secret. Without one, `key` names a variable in tatara's own environment."""
+    key: str
+    """The key in that Secret, or the variable."""
+
+
+class McpServer(Model):
+    url: WebUrl
+    """A streamable HTTP endpoint."""
+    token: SecretRef | None = None
+    """Sent as a bearer token."""
+    kinds: list[AgentKind] = [AgentKind.INCIDENT]
+    """The agent kinds that get this server."""
+
+
+class Environment(Model):
+    """What a repository's code needs in order to build and test."""
+
+    setup: str | None = None
+    """A shell command run in the checkout before the agent starts."""
+    setup_timeout_seconds: Seconds = 600
+    """The time limit of `setup`."""
+    image: str | None = None
+    """The pod's image, with the kubernetes runner."""
+    read_only_paths: list[Annotated[str, StringConstraints(pattern="^/")]] = []
+    """Toolchains that the local sandbox may read."""
+    allowed_egress: list[IPvAnyNetwork] = []
+    """Private networks that a run may reach, as CIDR blocks."""
+    extra_env: dict[VariableName, str] = {}
+    """Variables set for the run."""
+    secret_env: dict[VariableName, SecretRef] = {}
+    """Variables set from secrets. Withheld when reviewing other people's merge requests."""
+
+
+class Pod(Model):
+    resources: dict[str, Any] = {}
+    """The container's requests and limits, as in a Pod."""
+    node_selector: dict[str, str] = {}
+    """As in a Pod."""
+    tolerations: list[dict[str, Any]] = []
+    """As in a Pod."""
+    image_pull_secrets: list[str] = []
+    """Names of Secrets for pulling `image`."""
+    storage_class: str | None = None
+    """The class of a Task's workspace volume."""
+    storage_size: str = "10Gi"
+    """The size of a Task's workspace volume."""
+
+
+class Agent(Environment):
+    runtime: Literal["claude", "command"] = "claude"
+    """Claude Code, or any program that reads its prompt on standard input."""
+    command: list[str] = []
+    """The program and its arguments, for the `command` runtime."""
+    model: str | None = None
+    """The model. Claude Code's own default if unset."""
+    model_by_kind: dict[AgentKind, str] = {}
+    """`model` for single agent kinds."""
+    effort: Effort | None = None
+    """How hard the model thinks."""
+    effort_by_kind: dict[AgentKind, Effort] = {}
+    """`effort` for single agent kinds."""
+    instructions: str = ""
+    """Appended to every assignment."""
+    mcp_servers: dict[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")], McpServer] = {}
+    """More tools, by name."""
+    max_bundle_bytes: Annotated[int, Field(ge=4000)] = 400_000
+    """The size of the context bundle, past which the oldest comments are left out."""
+    max_human_review_rounds: PositiveInt = 5
+    """Reviews of a person's merge request, after which only a maintainer can ask for another."""
+    turn_timeout_seconds: Seconds = 1800
+    """A run with no activity for this long is stopped."""
+    agent_pod_ttl_seconds: Seconds = Field(3600, alias="agentPodTTLSeconds")
+    """A run this old is asked for a handoff note and replaced."""
+    pod: Pod = Pod()
+    """Placement and size, with the kubernetes runner."""
+
+    @model_validator(mode="after")
+    def _command_matches_runtime(self) -> Self:
+        if (self.runtime == "command") != bool(self.command):
+            raise ValueError("`command` and `runtime: command` go together")
+        return self

@@ -1,0 +1,75 @@
+"""The Repository resource: one repository of a Project, and what counts as green there."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt
+
+from crds.agent import Environment
+from crds.base import Login, Model, Name, Resource
+
+_ADDRESS = re.compile(
+    r"(?:(?P<web>https?://[^/@\s]+)/|ssh://(?:[^/@\s]+@)?(?P<ssh>[^/:\s]+)(?::\d+)?/|[^/@:\s]+@(?P<scp>[^/:\s]+):)"
+    r"(?P<path>[\w.-]+(?:/[\w.-]+)+?)(?:\.git)?/*"
+)
+
+
+def web_address(url: str) -> str:
+    """The repository's page, from any of the ways in which people copy its address."""
+    parts = _ADDRESS.fullmatch(url)
+    if not parts:
+        raise ValueError("expected an address such as https://github.com/acme/api, with no password in it")
+    return f"{parts['web'] or 'https://' + (parts['ssh'] or parts['scp'])}/{parts['path']}"
+
+
+class Ci(Model):
+    required: bool = True
+    """If false, a commit with no checks at all counts as green."""
+    required_checks: list[str] = []
+    """Name patterns of the checks that decide. If empty, the branch's protection says; failing that, all decide."""
+    settle_seconds: NonNegativeFloat = 30
+    """When all checks decide, how long a new commit waits for slow ones to report."""
+    retries: NonNegativeInt = 1
+    """Reruns of a failed job before red counts, where the forge can rerun."""
+    protected_paths: list[str] = [
+        ".github/workflows/*",
+        ".github/actions/*",
+        ".gitea/workflows/*",
+        ".forgejo/workflows/*",
+        ".gitlab-ci.yml",
+        ".gitlab/ci/*",
+    ]
+    """Path patterns that an agent's push may not change, because CI would run them with its secrets."""
+
+
+class Deploy(Model):
+    mode: Literal["none", "checks"] = "none"
+    """With `checks`, a merge counts as deployed once the checks on its commit are green."""
+    checks: list[str] = []
+    """Name patterns of the checks that decide. If empty, all do."""
+
+
+class RepositorySpec(Model):
+    project_ref: Name
+    """The Project that this repository belongs to."""
+    url: Annotated[str, AfterValidator(web_address)]
+    """Its web, HTTPS or SSH address."""
+    maintainer_logins: list[Login] | None = None
+    """Replaces the Project's list, even when empty."""
+    reporter_logins: list[Login] | None = None
+    """Replaces the Project's list, even when empty."""
+    may_read: list[Name] = []
+    """Private Repositories that Tasks from this one may read although it is public."""
+    ci: Ci = Ci()
+    """What counts as green."""
+    deploy: Deploy = Deploy()
+    """What counts as deployed."""
+    agent: Environment = Environment()
+    """Overrides the same keys of the Project's `agent`."""
+
+
+class Repository(Resource):
+    """One repository of a Project."""
+
+    kind: Literal["Repository"] = "Repository"
+    spec: RepositorySpec

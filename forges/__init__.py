@@ -1,0 +1,1 @@
+"""One interface to GitHub, GitLab and Gitea."""

@@ -1,0 +1,143 @@
+"""The one interface to a repository on a forge. Every method may raise the errors in `forges.errors`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from crds.project import MergeMethod
+from rules.facts import (
+    Census,
+    Changes,
+    Check,
+    Comment,
+    Commit,
+    Fact,
+    InlineComment,
+    Issue,
+    MergeRequest,
+    MergeResult,
+    Ref,
+    RepositoryInfo,
+)
+
+StateFilter = Literal["open", "closed", "all"]
+
+
+class GitRemote(Fact):
+    url: str
+    authorization: str
+    """The value of the HTTP header, good for some minutes at least."""
+
+
+class Forge(ABC):
+    # The repository
+
+    @abstractmethod
+    async def whoami(self) -> str:
+        """The login that the credentials act as."""
+
+    @abstractmethod
+    async def info(self) -> RepositoryInfo: ...
+
+    @abstractmethod
+    async def git_remote(self) -> GitRemote: ...
+
+    @abstractmethod
+    async def file(self, path: str) -> str | None:
+        """A text file on the default branch."""
+
+    @abstractmethod
+    async def commits(self, number: int | None, limit: int, page: int) -> list[Commit]:
+        """Of one merge request, or of the default branch."""
+
+    @abstractmethod
+    async def census(self) -> Census: ...
+
+    @abstractmethod
+    async def changes(self, since: datetime) -> Changes:
+        """Every issue and merge request, open or not, that was updated at or after `since`."""
+
+    # Threads
+
+    @abstractmethod
+    async def comments(self, ref: Ref) -> list[Comment]:
+        """The whole thread, oldest first: for a merge request also its reviews and inline comments.
+
+        What the forge wrote itself, and what the thread's readers cannot see, is left out.
+        """
+
+    @abstractmethod
+    async def comment(self, ref: Ref, body: str, in_reply_to: str | None = None) -> Comment: ...
+
+    @abstractmethod
+    async def edit_comment(self, ref: Ref, comment_id: str, body: str) -> None: ...
+
+    @abstractmethod
+    async def edit(self, ref: Ref, title: str | None, body: str | None) -> None: ...
+
+    # Issues
+
+    @abstractmethod
+    async def issue(self, number: int) -> Issue: ...
+
+    @abstractmethod
+    async def issues(self, state: StateFilter, limit: int, page: int, author: str | None = None) -> list[Issue]:
+        """Newest first. Pages count from 1 and hold at most 50."""
+
+    @abstractmethod
+    async def create_issue(self, title: str, body: str) -> Issue: ...
+
+    @abstractmethod
+    async def close_issue(self, number: int) -> None: ...
+
+    @abstractmethod
+    async def relabel(self, number: int, add: Sequence[str], remove: Sequence[str]) -> None:
+        """Creates labels that are absent, and leaves all others alone."""
+
+    # Merge requests
+
+    @abstractmethod
+    async def merge_request(self, number: int) -> MergeRequest: ...
+
+    @abstractmethod
+    async def merge_requests(self, state: StateFilter, limit: int, page: int) -> list[MergeRequest]:
+        """Newest first, as `issues`. Mergeability may be unknown."""
+
+    @abstractmethod
+    async def find_merge_request(self, branch: str, base: str) -> MergeRequest | None:
+        """The open one from this repository's own `branch`, never a fork's."""
+
+    @abstractmethod
+    async def open_merge_request(self, branch: str, base: str, title: str, body: str) -> MergeRequest: ...
+
+    @abstractmethod
+    async def review(self, number: int, sha: str, body: str, findings: Sequence[InlineComment]) -> None:
+        """Posts one review that only comments. Findings go inline where the diff allows, else after `body`.
+
+        `body` appears in `comments` unaltered at the start of one entry, and only once the whole review is there.
+        """
+
+    @abstractmethod
+    async def merge(self, number: int, sha: str, method: MergeMethod | None) -> MergeResult:
+        """Merges, or enqueues, only if the head is `sha`. After an error it may have merged all the same."""
+
+    async def dequeue(self, number: int) -> None:  # noqa: B027
+        """Takes a merge request out of the merge queue, on forges that have one."""
+
+    # CI
+
+    @abstractmethod
+    async def checks(self, sha: str, number: int | None = None) -> list[Check]:
+        """Every result at a commit, all pages. `number` names the merge request whose head it is."""
+
+    @abstractmethod
+    async def required_checks(self, branch: str) -> list[str]:
+        """Glob patterns from the branch's protection."""
+
+    async def job_log(self, job: str) -> str:
+        """The tail of a job's log, on forges whose checks name a job."""
+        return ""
+
+    async def rerun(self, job: str) -> None:  # noqa: B027
+        """Runs a job again, on forges whose checks name a job."""

@@ -1,0 +1,161 @@
+"""What a forge says, in words that belong to no forge."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+
+
+class Fact(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Ref(Fact):
+    """An issue or a merge request. GitLab numbers the two apart, so the number alone is not enough."""
+
+    repo: str
+    """The Repository's name."""
+    number: int
+    is_mr: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.repo}{'!' if self.is_mr else '#'}{self.number}"
+
+
+class Account(Fact):
+    login: str
+    is_bot: bool = False
+    """The forge marks the account as a bot."""
+
+
+class Comment(Fact):
+    id: str
+    """Unique within the thread. For a plain comment, the forge's own id."""
+    kind: Literal["comment", "inline", "review", "approval", "changes-requested"] = "comment"
+    author: Account | None
+    """None for a deleted account."""
+    body: str
+    created_at: AwareDatetime
+    """When people could first see it: for part of a review, when the review was submitted."""
+    edited: bool = False
+    url: str = ""
+    path: str | None = None
+    line: int | None = None
+
+    @property
+    def order(self) -> tuple[datetime, int, str]:
+        # Some forges keep whole seconds; within one, ids grow.
+        return self.created_at, len(self.id), self.id
+
+
+class Item(Fact):
+    ref: Ref
+    title: str
+    body: str
+    author: Account | None
+    state: Literal["open", "closed", "merged"]
+    labels: tuple[str, ...] = ()
+    url: str
+
+
+class Issue(Item):
+    pass
+
+
+class Mergeability(StrEnum):
+    UNKNOWN = "unknown"
+    """The forge is still working it out."""
+    CLEAN = "clean"
+    """Nothing but CI could stand in the way."""
+    CONFLICT = "conflict"
+    BEHIND = "behind"
+    """The forge wants the branch brought up to date."""
+    BLOCKED = "blocked"
+    """The forge wants something from a person."""
+    QUEUED = "queued"
+    """In the forge's merge queue."""
+
+
+class MergeRequest(Item):
+    draft: bool = False
+    head_sha: str
+    head_branch: str
+    base_branch: str
+    from_fork: bool
+    """True also when the head repository is unknown."""
+    fetch_ref: str
+    """The ref in the base repository that holds the head, such as refs/pull/7/head."""
+    mergeability: Mergeability = Mergeability.UNKNOWN
+    blocker: str = ""
+    """When blocked, what the forge wants and from whom."""
+    merge_commit: str | None = None
+
+
+class Check(Fact):
+    name: str
+    result: Literal["success", "neutral", "failed", "pending"]
+    """Skipped is neutral; cancelled and timed out are failed; an unknown value is pending."""
+    serial: int = 0
+    """Among results of one name, the newest has the highest."""
+    url: str = ""
+    job: str | None = None
+    """Set where the forge can rerun it and give its log."""
+
+
+class Commit(Fact):
+    sha: str
+    message: str
+    author: str
+
+
+class RepositoryInfo(Fact):
+    default_branch: str
+    private: bool
+    """Anything that an anonymous visitor cannot read."""
+    archived: bool = False
+
+
+class Change(Fact):
+    ref: Ref
+    updated_at: AwareDatetime
+
+
+class Changes(Fact):
+    items: list[Change]
+    now: AwareDatetime
+    """The forge's own clock, taken no later than the listing."""
+
+
+class Census(Fact):
+    """What a repository already held when it was enrolled."""
+
+    last_issue: int
+    last_mr: int
+    open_heads: dict[int, str]
+    now: AwareDatetime
+
+
+class InlineComment(Fact):
+    path: str | None
+    line: int | None
+    body: str
+
+
+class MergeResult(Fact):
+    outcome: Literal["merged", "queued", "head-moved", "conflict", "behind", "blocked", "try-later"]
+    detail: str = ""
+
+
+class Hint(Fact):
+    """A reason to read the forge again. Hints come late, twice, out of order or never, and prove nothing."""
+
+    repo: str
+    ref: Ref | None = None
+    sha: str | None = None
+    """The commit whose checks changed, or that was pushed."""
+    what: Literal["opened", "reopened", "commented", "pushed", "checks", "changed"] = "changed"
+    sender: str | None = None
+    """Who acted, where the forge itself says so."""
+    at: AwareDatetime | None = None
+    swept: bool = False

@@ -1,0 +1,75 @@
+"""A Project with its Repositories, and who may do what in them."""
+
+from functools import cached_property
+
+from crds.agent import Agent
+from crds.project import Project, ProjectSpec
+from crds.repository import Repository, RepositorySpec
+from rules.facts import Account, Fact
+
+
+def same_login(one: str | None, other: str | None) -> bool:
+    return one is not None and other is not None and one.lower() == other.lower()
+
+
+def listed(login: str | None, logins: list[str]) -> bool:
+    return any(same_login(login, other) for other in logins)
+
+
+class Policy(Fact):
+    project: Project
+    repositories: dict[str, Repository]
+    has_webhooks: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.project.name
+
+    @property
+    def spec(self) -> ProjectSpec:
+        return self.project.spec
+
+    @property
+    def sweep_seconds(self) -> float:
+        return self.spec.scm.sweep_seconds or (300 if self.has_webhooks else 30)
+
+    def repository(self, name: str) -> RepositorySpec:
+        found = self.repositories.get(name)
+        return found.spec if found else self._removed_repository
+
+    @cached_property
+    def _removed_repository(self) -> RepositorySpec:
+        """A Task can outlive its Repository. Nobody is a maintainer there."""
+        return RepositorySpec.model_construct(project_ref=self.name, url="", maintainer_logins=[])
+
+    def agent(self, repo: str | None) -> Agent:
+        overrides = self.repository(repo or "").agent
+        return self.spec.agent.model_copy(update={key: getattr(overrides, key) for key in overrides.model_fields_set})
+
+    def is_bot(self, login: str | None) -> bool:
+        return same_login(login, self.spec.scm.bot_login)
+
+    def maintainers(self, repo: str) -> list[str]:
+        own = self.repository(repo).maintainer_logins
+        return [login for login in (self.spec.scm.maintainer_logins if own is None else own) if not self.is_bot(login)]
+
+    def reporters(self, repo: str) -> list[str]:
+        own = self.repository(repo).reporter_logins
+        return self.spec.scm.reporter_logins if own is None else own
+
+    def is_maintainer(self, repo: str, login: str | None) -> bool:
+        return listed(login, self.maintainers(repo))
+
+    def passes_intake(self, repo: str, author: Account | None, guest: str | None = None) -> bool:
+        """Whether this author's text may reach an agent. A guest is an author whom a maintainer admitted."""
+        if author is None:
+            return False
+        reporters = self.reporters(repo)
+        trusted = [*reporters, *self.maintainers(repo), self.spec.scm.bot_login]
+        return not reporters or listed(author.login, trusted) or same_login(author.login, guest)
+
+    def can_wake(self, repo: str, author: Account | None) -> bool:
+        """Bots stay out of conversations unless invited, or two of them would answer each other for ever."""
+        if author is None or self.is_bot(author.login):
+            return False
+        return not author.is_bot or listed(author.login, self.reporters(repo))

@@ -1,0 +1,1 @@
+"""Wiring: the Temporal worker, its schedules and the embedded server."""
