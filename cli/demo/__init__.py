@@ -1,0 +1,1 @@
+"""A whole installation on loopback, with one issue to follow to its merge."""
