@@ -1,0 +1,233 @@
+"""A repository on Gitea."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+import httpx
+
+from crds.project import MergeMethod
+from forges.base import StateFilter
+from forges.errors import Unavailable
+from forges.gitea.conflicts import conflicts
+from forges.gitea.threads import review_comments
+from forges.http import Http, Json, complaint, decoded
+from forges.hub import HubForge, commit, item_fields, plain_comment
+from forges.rest import LABEL_COLOUR, Location, segment, unless_gone
+from forges.reviews import fits, shown_lines, with_findings
+from rules.facts import (
+    Census,
+    Check,
+    Comment,
+    Commit,
+    InlineComment,
+    Issue,
+    Mergeability,
+    MergeRequest,
+    MergeResult,
+    Ref,
+    RepositoryInfo,
+)
+
+RESULTS: dict[str, Literal["success", "neutral", "failed"]] = {
+    "success": "success",
+    "skipped": "neutral",
+    "failure": "failed",
+    "error": "failed",
+    "warning": "failed",
+}
+
+
+class Gitea(HubForge):
+    PAGE_SIZE = 50
+    PAGE_SIZE_KEY = "limit"
+
+    def __init__(self, http: Http, location: Location) -> None:
+        super().__init__(http, location, f"/repos/{location.path}")
+        self._creating_labels = asyncio.Lock()
+
+    async def whoami(self) -> str:
+        return str(decoded(await self.http.send("GET", "/user"))["login"])
+
+    async def info(self) -> RepositoryInfo:
+        repo = await self.repository()
+        hidden = repo["private"] or repo.get("internal") or repo["owner"].get("visibility") != "public"
+        return RepositoryInfo(default_branch=repo["default_branch"], private=bool(hidden), archived=repo["archived"])
+
+    async def commits(self, number: int | None, limit: int, page: int) -> list[Commit]:
+        if number is None and (await self.repository())["empty"]:
+            return []
+        path = "/commits" if number is None else f"/pulls/{number}/commits"
+        found = await self.page(path, limit, page, stat="false", verification="false", files="false")
+        return [commit(entry) for entry in found]
+
+    async def census(self) -> Census:
+        newest, now = await self.dated("/issues", lambda _: True, state="all")
+        last = max((item["number"] for item in newest), default=0)
+        heads = {pull["number"]: pull["head"]["sha"] for pull in await self._open_pulls() if pull["number"] <= last}
+        return Census(last_issue=last, last_mr=last, open_heads=heads, now=now)
+
+    async def _open_pulls(self, base: str | None = None) -> list[Json]:
+        # An empty repository, or one with pull requests switched off, answers 404.
+        return await unless_gone(self.every("/pulls", state="open", base_branch=base, sort="oldest"), [])
+
+    async def updated_since(self, since: str) -> tuple[list[Json], datetime]:
+        return await self.dated("/issues", state="all", since=since)
+
+    async def comments(self, ref: Ref) -> list[Comment]:
+        reviews = review_comments(self, ref.number) if ref.is_mr else asyncio.sleep(0, [])
+        plain, reviewed = await asyncio.gather(self._plain_comments(ref), reviews)
+        return sorted([*plain, *reviewed], key=lambda comment: comment.order)
+
+    async def _plain_comments(self, ref: Ref) -> list[Comment]:
+        return [plain_comment(comment) for comment in await self.get(f"/issues/{ref.number}/comments")]  # Not paged.
+
+    async def issues(self, state: StateFilter, limit: int, page: int, author: str | None = None) -> list[Issue]:
+        found = await unless_gone(self.page("/issues", limit, page, state=state, type="issues", created_by=author), [])
+        return [self.as_issue(item) for item in found]
+
+    async def relabel(self, number: int, add: Sequence[str], remove: Sequence[str]) -> None:
+        path = f"/issues/{number}/labels"
+        worn = await (self.write("POST", path, labels=await self._label_ids(add)) if add else self.get(path))
+        if not set(add) <= {label["name"] for label in worn}:
+            self.memory.pop("labels", None)
+            raise Unavailable("a label was deleted or renamed while it was being added")
+        for label in worn:
+            if label["name"] in remove and label["name"] not in add:
+                await self.send("DELETE", f"{path}/{label['id']}")
+
+    async def _label_ids(self, names: Sequence[str]) -> list[int]:
+        async with self._creating_labels:  # Gitea would let two labels share a name.
+            labels = await self.remembered("labels", lambda: self.every("/labels"))
+            for name in set(names) - {label["name"] for label in labels}:
+                self.memory.pop("labels", None)  # So that a write whose reply is lost is found next time.
+                labels.append(await self.write("POST", "/labels", name=name, color=LABEL_COLOUR))
+                self.memory["labels"] = labels
+        ids = {label["name"]: label["id"] for label in labels}
+        return [ids[name] for name in names]
+
+    def _as_merge_request(self, pull: Json) -> MergeRequest:
+        head, draft = pull["head"], pull.get("draft", False)
+        known = Mergeability.CLEAN if pull["mergeable"] else Mergeability.UNKNOWN
+        return MergeRequest(
+            ref=self.ref(pull["number"], is_mr=True),
+            **item_fields(pull),
+            draft=draft,
+            head_sha=head["sha"],
+            head_branch=head["label"],
+            base_branch=pull["base"]["ref"],
+            # A pull request pushed to refs/for/ has no branch.
+            from_fork=head["repo_id"] != pull["base"]["repo_id"] or not head["label"],
+            fetch_ref=f"refs/pull/{pull['number']}/head",
+            mergeability=Mergeability.BLOCKED if draft else known,
+            blocker="it is a draft" if draft else "",
+            merge_commit=pull.get("merge_commit_sha"),
+        )
+
+    async def merge_request(self, number: int) -> MergeRequest:
+        pull = await self.get(f"/pulls/{number}")
+        found = self._as_merge_request(pull)
+        if found.state == "open" and found.mergeability is Mergeability.UNKNOWN and await self._conflicts(pull):
+            return found.model_copy(update={"mergeability": Mergeability.CONFLICT})
+        return found
+
+    async def _conflicts(self, pull: Json) -> bool:
+        base, head = pull["base"]["sha"], pull["head"]["sha"]
+        if not base or base == pull["merge_base"]:
+            return False
+        remote = await self.git_remote()
+        return await self.remembered(f"conflict {base} {head}", lambda: conflicts(remote, base, head))
+
+    async def merge_requests(self, state: StateFilter, limit: int, page: int) -> list[MergeRequest]:
+        pulls = await unless_gone(self.page("/pulls", limit, page, state=state), [])
+        return [self._as_merge_request(pull) for pull in pulls]
+
+    async def find_merge_request(self, branch: str, base: str) -> MergeRequest | None:
+        # Gitea's look-up by branch answers with the oldest match, which may be closed.
+        found = map(self._as_merge_request, await self._open_pulls(base))
+        return next(
+            (mr for mr in found if (mr.head_branch, mr.base_branch) == (branch, base) and not mr.from_fork), None
+        )
+
+    async def open_merge_request(self, branch: str, base: str, title: str, body: str) -> MergeRequest:
+        return self._as_merge_request(
+            await self.write("POST", "/pulls", head=branch, base=base, title=title, body=body)
+        )
+
+    async def review(self, number: int, sha: str, body: str, findings: Sequence[InlineComment]) -> None:
+        path = f"/pulls/{number}"
+        diff = {}
+        if any(finding.path and finding.line for finding in findings):
+            patch, reviews = await asyncio.gather(self.send("GET", f"{path}.diff"), self.every(f"{path}/reviews"))
+            for part in patch.text.split("\ndiff --git "):
+                if name := re.search(r"^\+\+\+ b/(.*?)\t?$", part, re.MULTILINE):
+                    diff[name[1]] = shown_lines(part)
+            # An attempt that broke off leaves its comments pending, and they would be submitted again with these.
+            pending = [review for review in reviews if review["state"] == "PENDING"]
+            for review in pending:
+                if review["user"]["login"] == await self.whoami():
+                    await self.send("DELETE", f"{path}/reviews/{review['id']}")
+        inline = [{"path": f.path, "new_position": f.line, "body": f.body} for f in findings if fits(f, diff)]
+        text = with_findings(body, [finding for finding in findings if not fits(finding, diff)])
+        await self.write("POST", f"{path}/reviews", event="COMMENT", commit_id=sha, body=text, comments=inline)
+
+    async def merge(self, number: int, sha: str, method: MergeMethod | None) -> MergeResult:
+        reviews, repo = await asyncio.gather(self.every(f"/pulls/{number}/reviews"), self.repository())
+        # Gitea itself lets these stop a merge only where the branch's protection says so.
+        standing = [r for r in reviews if r["state"] == "REQUEST_CHANGES" and r["official"] and not r["dismissed"]]
+        if standing:
+            names = ", ".join(sorted({(review["user"] or {}).get("login", "a reviewer") for review in standing}))
+            return MergeResult(outcome="blocked", detail=f"{names} requested changes")
+        style = method or repo["default_merge_style"]
+        if style == "fast-forward-only":  # Gitea would answer 500.
+            pull = await self.get(f"/pulls/{number}")
+            if pull["mergeable"] and pull["state"] == "open" and pull["merge_base"] != pull["base"]["sha"]:
+                return MergeResult(outcome="behind", detail="the repository only merges by fast-forward")
+        order = {"Do": style, "head_commit_id": sha}
+        reply = await self.send("POST", f"/pulls/{number}/merge", order, expect=(404, 405, 409))
+        return MergeResult(outcome="merged") if reply.is_success else await self._refusal(number, sha, reply)
+
+    async def _refusal(self, number: int, sha: str, reply: httpx.Response) -> MergeResult:
+        mr, said = await self.merge_request(number), complaint(reply)
+        if mr.head_sha != sha:
+            return MergeResult(outcome="head-moved")
+        if mr.state != "open":
+            return MergeResult(outcome="merged") if mr.state == "merged" else _blocked("it is closed")
+        if mr.mergeability is Mergeability.CONFLICT or (reply.status_code == 409 and not said):
+            return MergeResult(outcome="conflict")
+        if re.search("try again later|out of date|status checks", said, re.IGNORECASE):
+            return MergeResult(outcome="try-later", detail=said)
+        if "behind the base" in said:
+            return MergeResult(outcome="behind", detail=said)
+        if re.search("approvals|review requests", said):
+            pull = await self.get(f"/pulls/{number}")
+            asked = [user["login"] for user in pull.get("requested_reviewers") or ()]
+            asked += [team["name"] for team in pull.get("requested_reviewers_teams") or ()]
+            return _blocked(f"it needs an approving review from {', '.join(asked) or 'someone with write access'}")
+        return _blocked(mr.blocker or said)
+
+    async def checks(self, sha: str, number: int | None = None) -> list[Check]:
+        # Oldest first, despite the name, so that a new status cannot shift the pages.
+        statuses = await self.every(f"/commits/{segment(sha)}/statuses", sort="highestindex")
+        return [
+            Check(
+                name=status["context"],
+                result=RESULTS.get(status["status"], "pending"),
+                serial=status["id"],
+                url=status.get("target_url") or "",
+            )
+            for status in statuses
+        ]
+
+    async def branch(self, name: str) -> Json:
+        return await self.remembered(f"branch {name}", lambda: self.get(f"/branches/{segment(name)}"))
+
+    async def required_checks(self, branch: str) -> list[str]:
+        found = await self.branch(branch)
+        return list(found["status_check_contexts"] or ()) if found["enable_status_check"] else []
+
+
+def _blocked(detail: str) -> MergeResult:
+    return MergeResult(outcome="blocked", detail=detail)

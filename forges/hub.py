@@ -1,0 +1,95 @@
+"""The part of GitHub's API that Gitea follows."""
+
+from abc import abstractmethod
+from base64 import b64decode
+from datetime import UTC, datetime
+
+from forges.base import GitRemote
+from forges.errors import Gone
+from forges.http import Json
+from forges.rest import RestForge, segment, unless_gone
+from rules.facts import Account, Change, Changes, Comment, Commit, Issue, Ref
+
+INLINE, REVIEW = "inline-", "review-"
+"""Prefixes for ids, because each kind of comment is numbered apart."""
+
+
+def account(user: Json) -> Account | None:
+    # Both show a deleted account as "ghost". Gitea numbers its stand-ins from 0 down; -2 is its Actions bot.
+    if not user or user["login"].lower() == "ghost" or user.get("id") in (0, -1):
+        return None
+    return Account(login=user["login"], is_bot=user.get("type") == "Bot" or user.get("id", 0) < 0)
+
+
+def item_fields(item: Json) -> dict[str, Json]:
+    return {
+        "title": item["title"],
+        "body": item.get("body") or "",
+        "author": account(item.get("user")),
+        "state": "merged" if item.get("merged_at") else "open" if item["state"] == "open" else "closed",
+        "labels": tuple(label["name"] for label in item.get("labels") or ()),
+        "url": item["html_url"],
+    }
+
+
+def plain_comment(comment: Json) -> Comment:
+    return Comment(
+        id=str(comment["id"]),
+        author=account(comment.get("user")),
+        body=comment.get("body") or "",
+        created_at=comment["created_at"],
+        edited=comment["updated_at"] != comment["created_at"],
+        url=comment["html_url"],
+    )
+
+
+def commit(entry: Json) -> Commit:
+    author = (entry.get("author") or {}).get("login") or (entry["commit"].get("author") or {}).get("name")
+    return Commit(sha=entry["sha"], message=entry["commit"]["message"], author=author or "")
+
+
+def stamp(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+class HubForge(RestForge):
+    @abstractmethod
+    async def updated_since(self, since: str) -> tuple[list[Json], datetime]: ...
+
+    async def git_remote(self) -> GitRemote:
+        return await self.remote((await self.repository())["full_name"], "x-access-token")
+
+    async def file(self, path: str) -> str | None:
+        found = await unless_gone(self.get("/contents/" + "/".join(map(segment, path.split("/")))), None)
+        if not isinstance(found, dict) or found.get("type") != "file":
+            return None
+        return b64decode(found.get("content") or "").decode("utf-8-sig", "replace")
+
+    async def changes(self, since: datetime) -> Changes:
+        items, now = await self.updated_since(stamp(since))
+        changed = {self.ref(item["number"], bool(item.get("pull_request"))): item["updated_at"] for item in items}
+        return Changes(items=[Change(ref=ref, updated_at=at) for ref, at in changed.items()], now=now)
+
+    async def comment(self, ref: Ref, body: str, in_reply_to: str | None = None) -> Comment:
+        return plain_comment(await self.write("POST", f"/issues/{ref.number}/comments", body=body))
+
+    async def edit_comment(self, ref: Ref, comment_id: str, body: str) -> None:
+        await self.write("PATCH", f"/issues/comments/{segment(comment_id)}", body=body)
+
+    async def edit(self, ref: Ref, title: str | None, body: str | None) -> None:
+        await self.write("PATCH", f"/{'pulls' if ref.is_mr else 'issues'}/{ref.number}", title=title, body=body)
+
+    def as_issue(self, item: Json) -> Issue:
+        return Issue(ref=self.ref(item["number"]), **item_fields(item))
+
+    async def issue(self, number: int) -> Issue:
+        item = await self.get(f"/issues/{number}")
+        if item.get("pull_request"):
+            raise Gone(f"{self.ref(number)} is a pull request, not an issue")
+        return self.as_issue(item)
+
+    async def create_issue(self, title: str, body: str) -> Issue:
+        return self.as_issue(await self.write("POST", "/issues", title=title, body=body))
+
+    async def close_issue(self, number: int) -> None:
+        await self.write("PATCH", f"/issues/{number}", state="closed")
