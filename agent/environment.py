@@ -1,0 +1,61 @@
+"""The environment of git, `setup` and the runtime, built from nothing."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from agent.gateway import Gateway
+from rules.runs import Brief
+
+# Content that the repository already has, which is every pointer, passes. New content would be committed in
+# place of a pointer, so it is refused.
+LFS_CLEAN_FILTER = (
+    'git cat-file blob "$(git hash-object --stdin --no-filters)" 2>/dev/null || '
+    "{ echo 'tatara does not support Git LFS: a file that LFS tracks cannot be added or changed.' >&2; exit 1; }"
+)
+
+
+def environment(brief: Brief, gateway: Gateway) -> dict[str, str]:
+    env = {"LANG": "C.UTF-8", "PATH": os.environ.get("PATH", os.defpath), "HOME": str(Path.home()), **brief.env}
+    if any(name.lower().endswith("_proxy") for name in env):
+        direct = [env.get("no_proxy") or env.get("NO_PROXY"), urlsplit(gateway.url).hostname]
+        env["no_proxy"] = env["NO_PROXY"] = ",".join(filter(None, direct))
+    settings = list(_git_settings(brief, gateway))
+    for index, (key, value) in enumerate(settings):
+        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return env | {
+        "GIT_CONFIG_COUNT": str(len(settings)),
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_TERMINAL_PROMPT": "0",
+        "TATARA_URL": gateway.url,
+        "TATARA_TOKEN": gateway.token,
+        "TATARA_TASK": brief.run.task,
+        "TATARA_AGENT_KIND": brief.run.kind,
+        "TATARA_BRANCH": brief.branch,
+    }
+
+
+def write_git_identity(brief: Brief, home: Path) -> None:
+    """In a file rather than the environment, so that a repository's tests can set their own."""
+    name, email = (json.dumps(text, ensure_ascii=False) for text in (brief.git_name, brief.git_email))
+    home.mkdir(parents=True, exist_ok=True)
+    (home / ".gitconfig").unlink(missing_ok=True)
+    (home / ".gitconfig").write_text(f"[user]\nname = {name}\nemail = {email}\n", encoding="utf-8")
+
+
+def _git_settings(brief: Brief, gateway: Gateway) -> Iterator[tuple[str, str]]:
+    yield f"http.{gateway.url}/git/.extraHeader", f"Authorization: Bearer {gateway.token}"
+    yield "maintenance.auto", "false"  # It would be killed with the run, holding locks.
+    yield "filter.lfs.clean", LFS_CLEAN_FILTER
+    yield "filter.lfs.smudge", "cat"
+    yield "filter.lfs.required", "true"
+    for forge_url, relay_url in brief.relays.items():
+        bare = forge_url.removesuffix("/").removesuffix(".git")
+        parts = urlsplit(bare)
+        for spelling in (bare, f"git@{parts.hostname}:{parts.path[1:]}", f"ssh://git@{parts.hostname}{parts.path}"):
+            yield f"url.{relay_url}.insteadOf", spelling
+            yield f"url.{relay_url}.insteadOf", f"{spelling}.git"
+        # Git rewrites by longest prefix: without this, `shop` would capture its neighbour `shop-docs`.
+        yield f"url.{bare}-.insteadOf", f"{bare}-"

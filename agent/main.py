@@ -1,0 +1,58 @@
+"""`tatara-agent`: fetches the brief, prepares the working directory, runs the runtime and says how that ended."""
+
+import asyncio
+import os
+import signal
+import sys
+from pathlib import Path
+
+from agent import process
+from agent.environment import environment, write_git_identity
+from agent.errors import CannotStart, Outage, RunOver
+from agent.gateway import Gateway
+from agent.transcript import Transcript
+from agent.workspace import Workspace
+from rules.runs import MAX_DETAIL, Exit, exit_code
+
+
+def main() -> None:
+    url, token = os.environ.get("TATARA_URL"), os.environ.get("TATARA_TOKEN")
+    if not url or not token:
+        sys.exit("tatara-agent is started by a runner, which sets TATARA_URL and TATARA_TOKEN")
+    ending = asyncio.run(_run(Gateway(url, token)))
+    print(" ".join(ending.detail.split())[:MAX_DETAIL], file=sys.stderr, flush=True)
+    os._exit(exit_code(ending))  # The Task is waiting, and the interpreter has nothing to tidy that matters.
+
+
+async def _run(gateway: Gateway) -> Exit:
+    async with Transcript(gateway) as transcript:
+        work = asyncio.create_task(_work(gateway, transcript))
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, work.cancel)
+        try:
+            ending = await work
+        except CannotStart as error:
+            ending = Exit(cause="failed-start", detail=str(error))
+        except Outage as error:
+            ending = Exit(cause="outage", detail=str(error))
+        except (RunOver, asyncio.CancelledError):
+            ending = Exit(cause="exited", detail="the run was stopped")
+        await transcript.add("notice", ending.detail)
+    return ending
+
+
+async def _work(gateway: Gateway, transcript: Transcript) -> Exit:
+    brief = await gateway.brief()
+    env = environment(brief, gateway)
+    write_git_identity(brief, Path(env["HOME"]))
+    workspace = Workspace(Path.cwd(), brief, env, transcript)
+    prompt = brief.prompt
+    if notices := "\n".join(await workspace.prepare()):
+        await transcript.add("notice", notices)
+        prompt += f"\n\nAbout your workspace:\n{notices}\n"
+    status = await process.run(brief.command, Path.cwd(), env, transcript, stdin=prompt)
+    detail = f"the command exited with status {status}"
+    return Exit(cause="exited", detail=detail, unpushed=await workspace.unpushed())
+
+
+if __name__ == "__main__":
+    main()
