@@ -1,0 +1,97 @@
+"""Stand-ins for what lies behind the relays: the Task, and the forge's API. Git, Gitea and HTTP are real."""
+
+import socket
+import threading
+import time
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import uvicorn
+from fastapi import FastAPI
+
+from crds.repository import RepositorySpec
+from forges.base import GitRemote
+from rules.replies import Refusal
+from rules.runs import RunId
+
+TOKEN = "run-token"
+BRANCH = "tatara/task"
+
+
+class StandInSession:
+    """Plays the Sessions, the Session and the Forge of one approved run that may read the repository `app`."""
+
+    def __init__(self, url="http://127.0.0.1:1/acme/app", authorization="Basic none", default_branch="main"):
+        self.run = RunId(project="acme", task="task", incarnation=1, number=1, kind="implement")
+        self.spec = RepositorySpec(project_ref="acme", url=url)
+        self.tenant = SimpleNamespace(policy=SimpleNamespace(repository=lambda name: self.spec))
+        self.remote = GitRemote(url=f"{url}.git", authorization=authorization)
+        self.default_branch = default_branch
+        self.base = None
+        self.over_budget = False
+        self.refreshes = 0
+        self.announced = []
+        self.charges = []
+
+    async def open(self, token, fresh=True):
+        if token != TOKEN:
+            raise Refusal(401, "bad-token", "Send the run's token.")
+        return self
+
+    async def check_readable(self, repo):
+        if repo != "app":
+            raise Refusal(404, "unknown-repository", "There is no such repository.")
+
+    async def announce_push(self, repo, ref, sha):
+        if ref != f"refs/heads/{BRANCH}":
+            raise Refusal(403, "not-your-branch", f"Push to {BRANCH}.")
+        self.announced.append(sha)
+
+    def base_branch(self, repo):
+        return self.base
+
+    def check_budget(self):
+        if self.over_budget:
+            raise Refusal(402, "budget-exhausted", "The Task has spent its budget.")
+
+    async def charge(self, charge):
+        self.charges.append(charge)
+
+    def forge(self, repo):
+        return self
+
+    async def git_remote(self):
+        self.refreshes += 1
+        return self.remote
+
+    async def info(self):
+        return SimpleNamespace(default_branch=self.default_branch)
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return value
+
+
+def app_with(router):
+    app = FastAPI()
+    app.include_router(router)
+    return app
+
+
+@contextmanager
+def serving(app):
+    """Runs an app on a free port of loopback, and yields its address."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            until(lambda: server.started)
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
