@@ -12,11 +12,16 @@ from config.catalog import ConfigError
 
 PACKAGES = {
     "bwrap": "bubblewrap==0.11.1",
+    "coredns": "coredns==1.8.4",
     "docker-compose": "docker-compose==5.5.1",
     "etcd": "etcd==3.4.16",
     "gitea": "gitea==1.25.5",
     "helm": "kubernetes-helm==4.2.0",
     "kube-apiserver": "kubernetes-server==1.34.3",
+    "kube-controller-manager": "kubernetes-server==1.34.3",
+    "kube-proxy": "kubernetes-server==1.34.3",
+    "kube-scheduler": "kubernetes-server==1.34.3",
+    "kubelet": "kubernetes-server==1.34.3",
     "kubectl": "kubernetes-client==1.34.3",
     "passt": "passt==2025_06_11.0293c6f",
     "pasta": "passt==2025_06_11.0293c6f",

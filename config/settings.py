@@ -31,6 +31,12 @@ class Settings(BaseSettings):
     """The Temporal task queue."""
     runner: Literal["local", "kubernetes"] = "local"
     """Where agents run. With `kubernetes`, the configuration comes from custom resources too."""
+    namespace: str = "tatara"
+    """The Kubernetes namespace of the resources and of the agents' pods."""
+    agent_image: str = "tatara-agent:0.1.0"
+    """The pods' image, where `agent.image` names no other."""
+    off_limits: str | None = None
+    """A host and port, normally Temporal's. A pod that can reach it does not start its agent."""
     sandbox: bool = True
     """Whether local runs are confined."""
     admin_token: SecretStr | None = None
