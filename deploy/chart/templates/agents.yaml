@@ -1,0 +1,37 @@
+# An account of their own, so that agents inherit nothing that was granted to `default`.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: tatara-agent
+  labels: {{- include "tatara.labels" "agent" | nindent 4 }}
+automountServiceAccountToken: false
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets:
+{{- range . }}
+  - name: {{ . | quote }}
+{{- end }}
+{{- end }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: tatara-agent
+  labels: {{- include "tatara.labels" "agent" | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "tatara.labels" "agent" | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  egress:
+    - to:
+        - podSelector:
+            matchLabels: {{- include "tatara.labels" "gateway" | nindent 14 }}
+      ports:
+        - {port: 8080}
+    # To any address, because a node-local cache has no pod to select.
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+    - to:
+        - ipBlock:
+            cidr: 0.0.0.0/0
+            except: {{ toJson .Values.networkPolicy.closedRanges }}
