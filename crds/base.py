@@ -8,9 +8,13 @@ from pydantic.alias_generators import to_camel
 GROUP: Final = "tatara.dev"
 VERSION: Final = "v1alpha1"
 
-Name = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", max_length=63)]
-Login = Annotated[str, StringConstraints(pattern=r"^@?[^\s@,]+$"), AfterValidator(lambda text: text.removeprefix("@"))]
-WebUrl = Annotated[str, StringConstraints(pattern=r"^https?://[^/@\s]+"), AfterValidator(lambda url: url.rstrip("/"))]
+NAME: Final = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"
+LOGIN: Final = r"^@?[A-Za-z0-9_.-]+(\[bot\])?$"
+WEB_URL: Final = r"^https?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/\S*)?$"
+
+Name = Annotated[str, StringConstraints(pattern=NAME, max_length=63)]
+Login = Annotated[str, StringConstraints(pattern=LOGIN), AfterValidator(lambda text: text.removeprefix("@"))]
+WebUrl = Annotated[str, StringConstraints(pattern=WEB_URL), AfterValidator(lambda url: url.rstrip("/"))]
 Seconds = Annotated[float, Field(gt=0, le=366 * 86400)]
 
 
@@ -22,6 +26,7 @@ class Model(BaseModel):
         coerce_numbers_to_str=True,
         str_strip_whitespace=True,
         use_attribute_docstrings=True,
+        allow_inf_nan=False,
         extra="forbid",
         frozen=True,
     )

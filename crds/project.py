@@ -60,7 +60,7 @@ class Scm(Model):
     """The kind of forge. `gitea` also serves Forgejo."""
     url: WebUrl | None = None
     """The forge's address. Optional for github.com and gitlab.com."""
-    owner: str
+    owner: Annotated[str, Field(min_length=1)]
     """The organisation, group or user that holds the repositories."""
     bot_login: Login
     """The account that the token belongs to. For a GitHub App, its slug plus `[bot]`."""

@@ -10,16 +10,16 @@ from crds.base import Login, Model, Name, Resource
 
 _ADDRESS = re.compile(
     r"(?:(?P<web>https?://[^/@\s]+)/|ssh://(?:[^/@\s]+@)?(?P<ssh>[^/:\s]+)(?::\d+)?/|[^/@:\s]+@(?P<scp>[^/:\s]+):)"
-    r"(?P<path>[\w.-]+(?:/[\w.-]+)+?)(?:\.git)?/*"
+    r"(?P<path>[\w.-]+(?:/[\w.-]+?)+?)(?:\.git)?/*"
 )
 
 
-def web_address(url: str) -> str:
-    """The repository's page, from any of the ways in which people copy its address."""
+def plain_address(url: str) -> str:
+    """One spelling of the ways in which people copy an address. Only the Project knows the page of an SSH one."""
     parts = _ADDRESS.fullmatch(url)
     if not parts:
         raise ValueError("expected an address such as https://github.com/acme/api, with no password in it")
-    return f"{parts['web'] or 'https://' + (parts['ssh'] or parts['scp'])}/{parts['path']}"
+    return f"{parts['web'] or 'ssh://' + (parts['ssh'] or parts['scp'])}/{parts['path']}"
 
 
 class Ci(Model):
@@ -52,7 +52,7 @@ class Deploy(Model):
 class RepositorySpec(Model):
     project_ref: Name
     """The Project that this repository belongs to."""
-    url: Annotated[str, AfterValidator(web_address)]
+    url: Annotated[str, AfterValidator(plain_address)]
     """Its web, HTTPS or SSH address."""
     maintainer_logins: list[Login] | None = None
     """Replaces the Project's list, even when empty."""
