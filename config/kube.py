@@ -172,7 +172,7 @@ class Mirror(Generic[T]):
     def __init__(self, kube: Kube, kind: str, keep: Callable[[Object], T], **selectors: str) -> None:
         self.objects: dict[str, T] = {}
         self.changes = 0
-        """Stays 0 until the first listing has arrived."""
+        self.listed = asyncio.Event()
         self.error = ""
         self._task = asyncio.create_task(self._follow(kube, kind, keep, selectors))
 
@@ -186,6 +186,7 @@ class Mirror(Generic[T]):
                 async for objects in kube.follow(kind, keep, **selectors):
                     self.objects, self.error = objects, ""
                     self.changes += 1
+                    self.listed.set()
             # Whatever it was: a mirror that gave up would serve an old configuration for ever.
             except Exception as error:
                 if self.error != (message := f"cannot watch {plural(kind)}: {error}"):

@@ -17,7 +17,7 @@ PROJECTIONS: tuple[type[Resource], ...] = (Task, Issue, MergeRequest, QueuedEven
 
 OPEN = {"x-kubernetes-preserve-unknown-fields": True}
 ATOMIC = {"x-kubernetes-map-type": "atomic"}
-SHARED_KEYWORDS = ("description", "type", "enum", "pattern", "maxLength", "minimum", "maximum", "required")
+SHARED_KEYWORDS = ("description", "type", "enum", "pattern", "minLength", "maxLength", "minimum", "maximum", "required")
 
 
 def column(name: str, path: str, kind: str = "string", *, wide: bool = False) -> Schema:

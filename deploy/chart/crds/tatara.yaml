@@ -80,27 +80,28 @@ spec:
                   url:
                     description: The forge's address. Optional for github.com and gitlab.com.
                     type: string
-                    pattern: ^https?://[^/@\s]+
+                    pattern: ^https?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/\S*)?$
                     nullable: true
                   owner:
                     description: The organisation, group or user that holds the repositories.
                     type: string
+                    minLength: 1
                   botLogin:
                     description: The account that the token belongs to. For a GitHub App, its slug plus `[bot]`.
                     type: string
-                    pattern: ^@?[^\s@,]+$
+                    pattern: ^@?[A-Za-z0-9_.-]+(\[bot\])?$
                   maintainerLogins:
                     description: The only people who can approve. If empty, nobody can.
                     type: array
                     items:
                       type: string
-                      pattern: ^@?[^\s@,]+$
+                      pattern: ^@?[A-Za-z0-9_.-]+(\[bot\])?$
                   reporterLogins:
                     description: Who is listened to, besides maintainers. If empty, everyone is.
                     type: array
                     items:
                       type: string
-                      pattern: ^@?[^\s@,]+$
+                      pattern: ^@?[A-Za-z0-9_.-]+(\[bot\])?$
                   admitOnMention:
                     description: 'A maintainer who mentions the bot admits an item, and its author, that intake dropped. Default:
                       false.'
@@ -293,7 +294,7 @@ spec:
                         url:
                           description: A streamable HTTP endpoint.
                           type: string
-                          pattern: ^https?://[^/@\s]+
+                          pattern: ^https?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/\S*)?$
                         token:
                           description: Sent as a bearer token.
                           type: object
@@ -471,7 +472,7 @@ spec:
                     type: array
                     items:
                       type: string
-                      pattern: ^@?[^\s@,]+$
+                      pattern: ^@?[A-Za-z0-9_.-]+(\[bot\])?$
                 x-kubernetes-preserve-unknown-fields: true
               clocks:
                 description: Deadlines.
@@ -642,14 +643,14 @@ spec:
                 type: array
                 items:
                   type: string
-                  pattern: ^@?[^\s@,]+$
+                  pattern: ^@?[A-Za-z0-9_.-]+(\[bot\])?$
                 nullable: true
               reporterLogins:
                 description: Replaces the Project's list, even when empty.
                 type: array
                 items:
                   type: string
-                  pattern: ^@?[^\s@,]+$
+                  pattern: ^@?[A-Za-z0-9_.-]+(\[bot\])?$
                 nullable: true
               mayRead:
                 description: Private Repositories that Tasks from this one may read although it is public.
