@@ -67,8 +67,9 @@ class Mirror:
 
     def clear_stale_locks(self) -> None:
         """For the holder of `locked`, any lock file of git's was left by a process that died."""
-        for path in [*self.git.directory.glob("*.lock"), *self.git.directory.glob("refs/**/*.lock")]:
-            path.unlink(missing_ok=True)
+        for pattern in ("*.lock", "packed-refs.new", "refs/**/*.lock"):
+            for path in self.git.directory.glob(pattern):
+                path.unlink(missing_ok=True)
 
     def _parent(self) -> Path:
         self.git.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -76,26 +77,36 @@ class Mirror:
 
     async def _copy(self, forge: Forge) -> None:
         upstream = self.git.signed_in(await forge.git_remote())
+        ours = await self._listing()
+        theirs = await upstream("ls-remote", "--symref", "forge", seconds=LIST_SECONDS)
+        if theirs and set(theirs.splitlines()) == set(ours.splitlines()):
+            return
+        # An empty repository does not list its default branch.
+        listed = re.search(r"^ref: (\S+)\tHEAD$", theirs, re.MULTILINE)
+        head = listed[1] if listed else f"refs/heads/{(await forge.info()).default_branch}"
         try:
-            await self._update(upstream, forge)
+            await self._fetch(upstream, head)
         except GitFailed:
             if await self._is_sound():
                 raise
-            await asyncio.to_thread(shutil.rmtree, self.git.directory, ignore_errors=True)
-            await self._update(upstream, forge)
+            await self._start_afresh()
+            await self._fetch(upstream, head)
 
-    async def _update(self, upstream: Git, forge: Forge) -> None:
-        if not self.git.directory.exists():
-            self.git.directory.mkdir()
-            await self.git("init", "--bare", "--template=")
-        theirs = await upstream("ls-remote", "--symref", "forge", seconds=LIST_SECONDS)
-        ours = await self.git("ls-remote", "--symref", ".")
-        if theirs and set(theirs.splitlines()) == set(ours.splitlines()):
-            return
+    async def _listing(self) -> str:
+        try:
+            return await self.git("ls-remote", "--symref", ".")
+        except GitFailed:
+            await self._start_afresh()
+            return ""
+
+    async def _start_afresh(self) -> None:
+        await asyncio.to_thread(shutil.rmtree, self.git.directory, ignore_errors=True)
+        self.git.directory.mkdir(exist_ok=True)
+        await self.git("init", "--bare", "--template=")
+
+    async def _fetch(self, upstream: Git, head: str) -> None:
         self.clear_stale_locks()
-        # An empty repository does not list its default branch.
-        head = re.search(r"^ref: (\S+)\tHEAD$", theirs, re.MULTILINE)
-        await self.git("symbolic-ref", "HEAD", head[1] if head else f"refs/heads/{(await forge.info()).default_branch}")
+        await self.git("symbolic-ref", "HEAD", head)
         await upstream("fetch", "--quiet", "--prune", "forge", "+refs/*:refs/*", seconds=TRANSFER_SECONDS)
         await self.git("pack-refs", "--all")
 

@@ -4,13 +4,14 @@ import os
 import shutil
 
 import httpx
+import psutil
 import pytest
 from fastapi import FastAPI, Request, Response
 from structlog.testing import capture_logs
 
 from forges.base import GitRemote
 from forges.errors import Unavailable
-from gateway.relays import git
+from gateway.relays import git, process
 from gateway.relays.mirror import Mirror
 from tests.relays.standins import TOKEN, serving, until
 
@@ -67,7 +68,7 @@ def test_a_replica_serves_a_gzipped_fetch_whose_refs_another_listed(world):
 
 
 def leave_locks(mirror):
-    for name in ("HEAD.lock", "packed-refs.lock", "refs/heads/trunk.lock"):
+    for name in ("HEAD.lock", "packed-refs.lock", "packed-refs.new", "refs/heads/trunk.lock"):
         (mirror / name).touch()
 
 
@@ -147,3 +148,24 @@ def test_a_forge_that_gives_no_credential_is_503(empty):
 
     empty.session.git_remote = down
     assert "forge-unavailable" in empty.person.fails("ls-remote", empty.url)
+
+
+def test_a_clone_that_is_abandoned_leaves_no_process(world):
+    sha = world.person.push("large.bin", os.urandom(16 * 2**20))
+
+    def backends():
+        return [child for child in psutil.Process().children() if "http-backend" in child.cmdline()]
+
+    url, body = f"{world.gateway}/git/app.git/git-upload-pack", f"0032want {sha}\n00000009done\n"
+    with httpx.stream("POST", url, content=body, auth=("agent", TOKEN), trust_env=False, timeout=60):
+        [backend] = backends()
+    until(lambda: not backend.is_running())
+
+
+async def test_git_that_takes_too_long_or_prints_too_much_is_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr(process, "MAX_OUTPUT_BYTES", 1000)
+    runaway = process.Git(tmp_path, {"alias.hang": "!tail -f /dev/null", "alias.babble": "!yes"})
+    with pytest.raises(process.GitFailed, match="took more than"):
+        await runaway("hang", seconds=0.05)
+    with pytest.raises(process.GitFailed, match="printed more than"):
+        await runaway("babble")

@@ -1,0 +1,173 @@
+"""What the relays add to talking to the model and the forge directly: `python -m bench.relays [model|git]`.
+
+The relays, git and Gitea are real, and the gateway has a process of its own. The model and the Task are stand-ins.
+Direct and relayed requests alternate, and medians are compared. The exit status is 1 if a target is missed.
+"""
+
+import asyncio
+import base64
+import json
+import multiprocessing
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from itertools import count
+from pathlib import Path
+from statistics import median, quantiles
+from typing import Any
+
+import httpx
+import psutil
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.responses import StreamingResponse
+
+from cli.demo.gitea import BOT, throwaway_gitea
+from config.settings import Settings
+from gateway.relays import git, model
+from tests.relays.standins import StandInSession, app_with
+
+STREAMS, EVENTS_PER_SECOND, PROMPT_BYTES, PROBES = 50, 20, 100_000, 100
+MAX_ADDED_MS = 10
+FILES, FILE_BYTES, CLONES = 2000, 100_000, 3
+MAX_CLONE_RATIO, MAX_GROWTH_MB = 1.3, 20
+
+
+class RunPerToken(StandInSession):
+    async def open(self, token: str, fresh: bool = True) -> "RunPerToken":
+        session = copy(self)
+        session.run = self.run.model_copy(update={"task": token})
+        return session
+
+
+def endless_model() -> FastAPI:
+    start = {"type": "message_start", "message": {"model": "claude-sonnet-4-6", "usage": {"input_tokens": 1}}}
+    delta = {"type": "content_block_delta", "delta": {"type": "text_delta", "text": "a few words "}}
+    app = FastAPI()
+
+    async def events() -> AsyncIterator[str]:
+        yield f"data: {json.dumps(start)}\n\n"
+        while True:
+            await asyncio.sleep(1 / EVENTS_PER_SECOND)
+            yield f"data: {json.dumps(delta)}\n\n"
+
+    @app.post("/v1/messages")
+    async def answer(request: Request) -> StreamingResponse:
+        await request.body()
+        return StreamingResponse(events(), media_type="text/event-stream")
+
+    return app
+
+
+@contextmanager
+def server(app: Callable[[], FastAPI]) -> Iterator[tuple[str, psutil.Process]]:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        process = multiprocessing.get_context("fork").Process(
+            target=lambda: uvicorn.Server(uvicorn.Config(app(), log_level="error")).run([listener])
+        )
+        process.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}", psutil.Process(process.pid)
+        finally:
+            process.kill()
+            process.join()
+
+
+async def first_bytes(direct: str, relayed: str) -> list[list[float]]:
+    body = json.dumps({"stream": True, "messages": [{"role": "user", "content": "x" * PROMPT_BYTES}]}).encode()
+    runs = count()
+
+    async def open_stream(base: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        # On a bare socket, so that the client's own work stays out of the measurement.
+        url = httpx.URL(f"{base}/v1/messages")
+        head = f"POST {url.path} HTTP/1.1\r\nhost: bench\r\nx-api-key: {next(runs)}\r\ncontent-length: {len(body)}"
+        reader, writer = await asyncio.open_connection(url.host, url.port)
+        writer.write(f"{head}\r\n\r\n".encode() + body)
+        await reader.readuntil(b"message_start")
+        return reader, writer
+
+    async def probe(base: str) -> float:
+        started = time.perf_counter()
+        _, writer = await open_stream(base)
+        elapsed = time.perf_counter() - started
+        writer.close()
+        await asyncio.sleep(0.03)
+        return elapsed * 1000
+
+    await probe(relayed)
+    await asyncio.sleep(2)  # The first charge loads the price list.
+    held = [await open_stream(relayed) for _ in range(STREAMS)]
+    pairs = [(await probe(direct), await probe(relayed)) for _ in range(PROBES)]
+    for reader, writer in held:
+        assert (await reader.read(2**20)).count(b"text_delta") > EVENTS_PER_SECOND
+        writer.close()
+    return [list(times) for times in zip(*pairs, strict=True)]
+
+
+def model_relay(folder: Path) -> bool:
+    with server(endless_model) as (upstream, _):
+        settings = Settings(data=folder, ANTHROPIC_API_KEY="bench", ANTHROPIC_BASE_URL=upstream)
+        with server(lambda: app_with(model.router(RunPerToken(), settings))) as (gateway, _):
+            direct, relayed = asyncio.run(first_bytes(upstream, f"{gateway}/model"))
+    added = median(relayed) - median(direct)
+    print(
+        f"first byte with {STREAMS} streams open: direct {median(direct):.1f} ms, relayed {median(relayed):.1f} ms "
+        f"(95th percentile {quantiles(relayed, n=20)[-1]:.1f}), added {added:.1f} ms; target under {MAX_ADDED_MS}"
+    )
+    return added < MAX_ADDED_MS
+
+
+def git_relay(folder: Path) -> bool:
+    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+
+    def run(*arguments: Any) -> None:
+        command = ["git", "-c", "user.name=Bench", "-c", "user.email=bench@example.com", *arguments]
+        subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True)
+
+    def clone(url: str, authorization: str, gateway: psutil.Process) -> tuple[float, int]:
+        command = ["git", "-c", f"http.extraHeader=Authorization: {authorization}", "clone", "-q", url, "clone"]
+        started, memory = time.perf_counter(), 0
+        with subprocess.Popen(command, cwd=folder, env=env) as process:
+            while process.poll() is None:
+                memory = max(memory, gateway.memory_info().rss)
+                time.sleep(0.01)
+        elapsed = time.perf_counter() - started
+        assert len(list((folder / "clone").glob("*.bin"))) == FILES
+        shutil.rmtree(folder / "clone")
+        return elapsed, memory
+
+    with throwaway_gitea() as gitea:
+        repo = gitea.add_repo(private=True)
+        basic = "Basic " + base64.b64encode(f"{BOT}:{gitea.bot_token}".encode()).decode()
+        run("clone", "-c", f"http.extraHeader=Authorization: {basic}", "-c", "core.compression=0", repo.url, "source")
+        for number in range(FILES):
+            (folder / "source" / f"{number}.bin").write_bytes(os.urandom(FILE_BYTES))
+        for step in (["add", "."], ["commit", "-m", "Add the files"], ["-c", "pack.window=0", "push"]):
+            run("-C", "source", *step)
+        session, settings = RunPerToken(repo.url, basic), Settings(data=folder / "data")
+        with server(lambda: app_with(git.router(session, settings))) as (address, gateway):
+            url = f"{address}/git/app.git"
+            run("-c", "http.extraHeader=Authorization: Bearer run", "ls-remote", url)
+            idle = gateway.memory_info().rss
+            pairs = [(clone(repo.url, basic, gateway), clone(url, "Bearer run", gateway)) for _ in range(CLONES)]
+    direct, relayed = (median(seconds for seconds, _ in side) for side in zip(*pairs, strict=True))
+    growth = (max(memory for _, (_, memory) in pairs) - idle) / 1e6
+    print(
+        f"clone of {FILES * FILE_BYTES / 1e6:.0f} MB: direct {direct:.2f} s, relayed {relayed:.2f} s, ratio "
+        f"{relayed / direct:.2f}; target {MAX_CLONE_RATIO}. The gateway grew by {growth:.1f} MB; target {MAX_GROWTH_MB}"
+    )
+    return relayed / direct <= MAX_CLONE_RATIO and growth <= MAX_GROWTH_MB
+
+
+if __name__ == "__main__":
+    benches = {"model": model_relay, "git": git_relay}
+    with tempfile.TemporaryDirectory() as scratch:
+        results = [benches[name](Path(scratch)) for name in sys.argv[1:] or benches]
+    sys.exit(not all(results))
