@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint constraints
+.PHONY: demo test lint constraints test-cluster crds
 
 # One issue, from its report to its merge. ARGS may be --auto or --live.
 demo: $(INSTALLED)
@@ -11,6 +11,13 @@ demo: $(INSTALLED)
 # ARGS go to pytest.
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+# Real pods on a throwaway node. Needs root and the packages that docs/deploy.md lists.
+test-cluster: $(INSTALLED)
+	tests/cluster/pods/run.sh $(BIN)/python $(ARGS)
+
+crds: $(INSTALLED)
+	$(BIN)/python -m crds.manifests > deploy/chart/crds/tatara.yaml
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
