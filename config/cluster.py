@@ -134,7 +134,7 @@ def _decoded(secret: Object) -> Object:
 
 def _new_status(item: Object, cause: str) -> Object | None:
     metadata, old = item["metadata"], item.get("status", {})
-    was = next(iter(old.get("conditions", [])), {})
+    was: Object = next(iter(old.get("conditions", [])), {})
     ready = {
         "type": "Ready",
         "status": "False" if cause else "True",

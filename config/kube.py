@@ -159,11 +159,12 @@ async def _connect() -> client.ApiClient:
         if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
             config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
         else:
-            await config.load_kube_config(os.environ.get("KUBECONFIG"), client_configuration=configuration)
+            path = os.environ.get("KUBECONFIG")
+            await config.load_kube_config(path, client_configuration=configuration)  # type: ignore[no-untyped-call]
     except config.ConfigException as error:
         raise ConfigError(f"the kubernetes runner needs a service account or a kubeconfig: {error}") from None
     configuration.connection_pool_maxsize = 0  # No limit: each live run holds a watch open.
-    return client.ApiClient(configuration)  # type: ignore[no-untyped-call]
+    return client.ApiClient(configuration)
 
 
 class Mirror(Generic[T]):

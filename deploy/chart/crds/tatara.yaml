@@ -933,7 +933,7 @@ spec:
                 - issue-acquired
                 - over-auto-approve-ceiling
                 - submitted
-                - human-pushed
+                - branch-moved
                 - changes-requested
                 - ci-red
                 - conflict
