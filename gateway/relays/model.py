@@ -31,6 +31,7 @@ _REPLY_HEADERS = ("content-type", "request-id", "retry-after", "retry-after-ms",
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
+    403: "permission_error",
     404: "not_found_error",
     413: "request_too_large",
     429: "rate_limit_error",
@@ -148,7 +149,7 @@ def _unreachable(error: httpx.RequestError) -> Refusal:
 
 def _needs_a_person(reason: str, problem: str) -> Refusal:
     log.error("model relay has no working key", reason=reason)
-    return Refusal(503, reason, f"{problem} Set a valid key and restart the gateway.", retry=False)
+    return Refusal(403, reason, f"{problem} Set a valid key and restart the gateway.")
 
 
 def _error_json(refusal: Refusal) -> str:
@@ -158,6 +159,6 @@ def _error_json(refusal: Refusal) -> str:
 
 def _refused(refusal: Refusal) -> Response:
     status = refusal.reply.status
-    retry = refusal.reply.body.get("retry", status == 429 or status >= 500)
+    retry = status == 429 or status >= 500
     headers = {"x-should-retry": json.dumps(retry)} | ({"retry-after": "1"} if status == 429 else {})
     return Response(_error_json(refusal), status, headers, media_type="application/json")

@@ -229,7 +229,7 @@ def test_a_missing_or_rejected_key_is_named(start, upstream):
     upstream.reply = JSONResponse({}, 401)
     for key in (None, KEY):
         reply = start(key).post(MESSAGES, json=ASK)
-        assert error(reply) == (503, "api_error", "false")
+        assert error(reply) == (403, "permission_error", "false")
         assert "ANTHROPIC_API_KEY" in reply.text
 
 
@@ -240,7 +240,7 @@ def test_a_model_that_is_down_is_worth_retrying_and_free(start, session):
     assert (error(reply), session.charges) == ((502, "api_error", "true"), [])
 
 
-def test_claude_code_works_through_the_relay_and_stops_at_the_budget(agent, session, tmp_path):
+def test_claude_code_works_through_the_relay_and_shows_why_it_is_stopped(agent, upstream, session, tmp_path):
     env = {
         "PATH": os.environ["PATH"],
         "HOME": str(tmp_path),
@@ -255,6 +255,8 @@ def test_claude_code_works_through_the_relay_and_stops_at_the_budget(agent, sess
 
     assert "abcabc" in claude()
     assert until(lambda: session.charges)[0].spend.output_tokens == 500
+    upstream.reply = JSONResponse({}, 401)
+    assert "rejects the gateway's ANTHROPIC_API_KEY" in claude()
     refusals, check = [], session.check_budget
     session.over_budget, session.check_budget = True, lambda: (refusals.append(1), check())
     assert "The Task has spent its budget." in claude()
