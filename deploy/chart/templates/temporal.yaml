@@ -26,6 +26,7 @@ spec:
             - --sqlite-pragma=journal_mode=WAL
           env:
             - {name: HOME, value: /tmp}
+            - {name: USER, value: temporal}
           {{- include "tatara.containerSecurity" . | nindent 10 }}
           resources: {{ toJson $bundled.resources }}
           ports:

@@ -50,7 +50,9 @@ table ip fence {
 """
 TRUST = """
 "$0" --kubeconfig "$1" get pods --watch --selector 'app.kubernetes.io/component in (gateway, worker)' \
-    --output 'jsonpath={.status.podIP}{"\\n"}' | while read -r ip; do nft add element ip fence trusted "{ $ip }"; done
+    --output 'jsonpath={.status.podIP}{"\\n"}' | while read -r ip; do
+    [ -z "$ip" ] || nft add element ip fence trusted "{ $ip }"
+done
 """
 
 

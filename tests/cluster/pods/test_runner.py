@@ -1,6 +1,7 @@
 """What a real kubelet and scheduler make of the runner's pods."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -51,8 +52,9 @@ async def test_stopping_and_evicting(node, runner):
     node.kubectl("wait", "--for=condition=Ready", "pod/stopped-1-1", "pod/evicted-1-1")
     assert await runner.stop(stopped, 0) == Exit(cause="exited", detail="the run was stopped")
     watching = asyncio.create_task(runner.watch(evicted, ""))
-    await asyncio.to_thread(node.kubectl, "drain", "node", "--force", "--pod-selector=tatara.dev/task=evicted")
-    node.kubectl("uncordon", "node")
+    eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "evicted-1-1"}})
+    path = "/api/v1/namespaces/tatara/pods/evicted-1-1/eviction"
+    await asyncio.to_thread(node.kubectl, "create", f"--raw={path}", "-f", "-", stdin=eviction)
     assert await watching == Exit(cause="lost", detail="the pod was evicted: Eviction API: evicting")
     await runner.stop(evicted, 0)
 
