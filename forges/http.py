@@ -1,8 +1,9 @@
 """One account's conversation with one forge: credentials, redirects, ETags, paging and errors. It never retries."""
 
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping
-from contextlib import suppress
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from itertools import count
@@ -12,13 +13,14 @@ import httpx
 from cachetools import LRUCache
 from prometheus_client import Counter, Gauge
 
+from config.catalog import Credentials
 from forges.errors import Denied, ForgeError, Invalid, Unavailable
 
 Json = Any
 Params = Mapping[str, str | int | None]
-Authorization = Callable[[], Awaitable[str]]
 
 ETAG_CACHE_BYTES = 16 * 2**20
+LOG_BYTES = 64 * 2**10
 MAX_REDIRECTS = 5
 RATE_LIMIT_PAUSE = 60
 """What GitHub asks for when a limit names no time."""
@@ -31,35 +33,43 @@ class NotFound(Denied):
     """Forges answer 404 for what is hidden too, so this is `Gone` only once the repository is known to be readable."""
 
 
-def new_pool() -> httpx.AsyncClient:
-    """Honours HTTPS_PROXY, NO_PROXY, SSL_CERT_FILE and SSL_CERT_DIR."""
-    return httpx.AsyncClient(timeout=httpx.Timeout(30, connect=10), headers={"User-Agent": "tatara"})
+class Pool:
+    """One Project's connections and ETags. It holds no credentials, so it outlives a change of them."""
+
+    def __init__(self, project: str) -> None:
+        self.project = project
+        # httpx honours HTTPS_PROXY, NO_PROXY, SSL_CERT_FILE and SSL_CERT_DIR.
+        self.client = httpx.AsyncClient(timeout=httpx.Timeout(30, connect=10), headers={"User-Agent": "tatara"})
+        self.tagged: LRUCache[httpx.URL, tuple[httpx.Headers, bytes]] = LRUCache(
+            ETAG_CACHE_BYTES, getsizeof=lambda entry: len(entry[1]) + 4096
+        )
 
 
-def fixed(authorization: str) -> Authorization:
-    async def header() -> str:
-        return authorization
+class Token:
+    def __init__(self, value: str) -> None:
+        self._value = value
 
-    return header
+    async def value(self) -> str:
+        return self._value
+
+    def discard(self) -> bool:
+        """Called when the forge refuses the token. True if the next call can have another."""
+        return False
+
+
+def personal_token(credentials: Credentials) -> Token:
+    value = credentials.token.get_secret_value().strip() if credentials.token else ""
+    if not re.fullmatch(r"[!-~]+", value):  # httpx would quote a malformed header in its error.
+        raise Denied("the forge token is missing, or holds characters that no token has")
+    return Token(value)
 
 
 class Http:
-    def __init__(
-        self,
-        pool: httpx.AsyncClient,
-        project: str,
-        root: str,
-        authorization: Authorization,
-        headers: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, pool: Pool, root: str, token: Token, headers: Mapping[str, str] | None = None) -> None:
         self.pool = pool
         self.root = root
-        self.authorization = authorization
-        self._project = project
-        self._headers = dict(headers or {})
-        self._tagged: LRUCache[httpx.URL, tuple[httpx.Headers, bytes]] = LRUCache(
-            ETAG_CACHE_BYTES, getsizeof=lambda entry: len(entry[1]) + 4096
-        )
+        self.token = token
+        self._extra_headers = dict(headers or {})
 
     async def send(
         self, method: str, path: str, body: Json = None, params: Params | None = None, expect: Container[int] = ()
@@ -80,22 +90,49 @@ class Http:
             raise failure(reply)
         return reply
 
+    async def tail(self, path: str) -> str:
+        """The end of a log of any size. Logs live on other hosts, to which httpx does not pass the token."""
+        url, kept = httpx.URL(self.root + path), b""
+        with self._reaching("GET", url):
+            async with self.pool.client.stream(
+                "GET", url, headers=await self._headers(), follow_redirects=True
+            ) as reply:
+                self._count(reply)
+                async for chunk in reply.aiter_bytes():
+                    kept = (kept + chunk)[-LOG_BYTES:]
+        if not reply.is_success and reply.status_code not in (404, 410):  # Those mean that it expired.
+            raise failure(httpx.Response(reply.status_code, headers=reply.headers, request=reply.request))
+        return kept.decode("utf-8-sig", "replace") if reply.is_success else ""
+
+    async def _headers(self) -> dict[str, str]:
+        return {**self._extra_headers, "Authorization": f"Bearer {await self.token.value()}"}
+
+    @contextmanager
+    def _reaching(self, method: str, url: httpx.URL) -> Iterator[None]:
+        try:
+            yield
+        except httpx.RequestError as error:
+            REQUESTS.labels(self.pool.project, method, "none").inc()
+            raise Unavailable(f"{method} {url.host}{url.path}: {type(error).__name__} {error}".strip()) from error
+
+    def _count(self, reply: httpx.Response) -> None:
+        REQUESTS.labels(self.pool.project, reply.request.method, reply.status_code).inc()
+        if (remaining := _limit_header(reply, "remaining")).isdecimal():
+            QUOTA.labels(self.pool.project, _limit_header(reply, "resource") or "core").set(int(remaining))
+
     async def _exchange(self, method: str, url: httpx.URL, body: Json) -> httpx.Response:
-        headers = {**self._headers, "Authorization": await self.authorization()}
+        headers = await self._headers()
         if body is not None:
             headers["Content-Type"] = "application/json"
-        known = self._tagged.get(url) if method == "GET" else None
+        known = self.pool.tagged.get(url) if method == "GET" else None
         if known:
             headers["If-None-Match"] = known[0]["etag"]
-        try:
+        with self._reaching(method, url):
             content = None if body is None else json.dumps(body)
-            reply = await self.pool.request(method, url, headers=headers, content=content)
-        except httpx.RequestError as error:
-            REQUESTS.labels(self._project, method, "none").inc()
-            raise Unavailable(f"{method} {url.host}{url.path}: {type(error).__name__} {error}".strip()) from error
-        REQUESTS.labels(self._project, method, reply.status_code).inc()
-        if (remaining := _limit_header(reply, "remaining")).isdecimal():
-            QUOTA.labels(self._project, _limit_header(reply, "resource") or "core").set(int(remaining))
+            reply = await self.pool.client.request(method, url, headers=headers, content=content)
+        self._count(reply)
+        if reply.status_code == 401 and self.token.discard():
+            raise Unavailable("the forge withdrew its token early")
         if known and reply.status_code == 304:
             fresh = httpx.Response(200, content=known[1], request=reply.request)
             fresh.headers.update(known[0])
@@ -103,7 +140,7 @@ class Http:
             return fresh
         if method == "GET" and reply.status_code == 200 and "etag" in reply.headers:
             with suppress(ValueError):  # Larger than the whole cache.
-                self._tagged[url] = reply.headers, reply.content
+                self.pool.tagged[url] = reply.headers, reply.content
         return reply
 
 
@@ -128,6 +165,10 @@ def decoded(reply: httpx.Response) -> Json:
         return reply.json() if reply.content else None
     except (ValueError, RecursionError) as error:
         raise Unavailable(f"{_call(reply)} answered with something other than JSON") from error
+
+
+def stamp(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def forge_time(reply: httpx.Response) -> datetime:
@@ -171,7 +212,7 @@ def retry_after(reply: httpx.Response) -> float | None:
 
 def _is_rate_limit(reply: httpx.Response) -> bool:
     if reply.status_code == 403:
-        return retry_after(reply) is not None or "rate limit" in complaint(reply).lower()
+        return retry_after(reply) is not None or bool(re.search("rate limit|abuse", complaint(reply), re.IGNORECASE))
     return reply.status_code == 429
 
 

@@ -1,14 +1,13 @@
 """The part of GitHub's API that Gitea follows."""
 
 from abc import abstractmethod
-from base64 import b64decode
-from datetime import UTC, datetime
+from datetime import datetime
 
 from forges.base import GitRemote
 from forges.errors import Gone
 from forges.http import Json
-from forges.rest import RestForge, segment, unless_gone
-from rules.facts import Account, Change, Changes, Comment, Commit, Issue, Ref
+from forges.rest import RestForge, segment, text_of, unless_gone
+from rules.facts import Account, Census, Change, Changes, Comment, Commit, Issue, Ref
 
 INLINE, REVIEW = "inline-", "review-"
 """Prefixes for ids, because each kind of comment is numbered apart."""
@@ -48,13 +47,12 @@ def commit(entry: Json) -> Commit:
     return Commit(sha=entry["sha"], message=entry["commit"]["message"], author=author or "")
 
 
-def stamp(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
 class HubForge(RestForge):
     @abstractmethod
-    async def updated_since(self, since: str) -> tuple[list[Json], datetime]: ...
+    async def updated_since(self, since: datetime) -> tuple[list[Json], datetime]: ...
+
+    @abstractmethod
+    async def open_pulls(self) -> list[Json]: ...
 
     async def git_remote(self) -> GitRemote:
         return await self.remote((await self.repository())["full_name"], "x-access-token")
@@ -63,12 +61,21 @@ class HubForge(RestForge):
         found = await unless_gone(self.get("/contents/" + "/".join(map(segment, path.split("/")))), None)
         if not isinstance(found, dict) or found.get("type") != "file":
             return None
-        return b64decode(found.get("content") or "").decode("utf-8-sig", "replace")
+        return text_of(found)
+
+    async def census(self) -> Census:
+        newest, now = await self.dated("/issues", lambda _: True, state="all")
+        last = max((item["number"] for item in newest), default=0)
+        heads = {pull["number"]: pull["head"]["sha"] for pull in await self.open_pulls() if pull["number"] <= last}
+        return Census(last_issue=last, last_mr=last, open_heads=heads, now=now)
 
     async def changes(self, since: datetime) -> Changes:
-        items, now = await self.updated_since(stamp(since))
+        items, now = await self.updated_since(since)
         changed = {self.ref(item["number"], bool(item.get("pull_request"))): item["updated_at"] for item in items}
         return Changes(items=[Change(ref=ref, updated_at=at) for ref, at in changed.items()], now=now)
+
+    async def branch(self, name: str) -> Json:
+        return await self.remembered(f"branch {name}", lambda: self.get(f"/branches/{segment(name)}"))
 
     async def comment(self, ref: Ref, body: str, in_reply_to: str | None = None) -> Comment:
         return plain_comment(await self.write("POST", f"/issues/{ref.number}/comments", body=body))
@@ -86,7 +93,16 @@ class HubForge(RestForge):
         item = await self.get(f"/issues/{number}")
         if item.get("pull_request"):
             raise Gone(f"{self.ref(number)} is a pull request, not an issue")
+        if not await self.holds(item):
+            raise Gone(f"{self.ref(number)} was moved to {item['html_url']}")
         return self.as_issue(item)
+
+    async def holds(self, item: Json) -> bool:
+        """A redirect may mean that the repository was renamed, or that the issue was transferred to another."""
+        home = item["html_url"].lower().rsplit("/", 2)[0]
+        if home.endswith(f"/{self.location.path.lower()}"):
+            return True
+        return bool(home == (await self.read_repository())["html_url"].lower())
 
     async def create_issue(self, title: str, body: str) -> Issue:
         return self.as_issue(await self.write("POST", "/issues", title=title, body=body))

@@ -1,21 +1,23 @@
 """What every client shares: calls below one repository's path, the meaning of a 404, and a short memory."""
 
 import time
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from datetime import datetime, timedelta
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 from urllib.parse import quote
 
 import httpx
 from cachetools import TTLCache
 
 from forges.base import Forge, GitRemote
-from forges.errors import Denied, Gone
-from forges.http import Http, Json, NotFound, Params, decoded, forge_time, paged
+from forges.errors import Denied, Gone, Invalid, Unavailable
+from forges.http import Http, Json, NotFound, Params, decoded, forge_time, paged, retry_after
 from rules.facts import Fact, Ref
 
 T = TypeVar("T")
+Result = Literal["success", "neutral", "failed", "pending"]
+
 MEMORY_SECONDS = 60
 LABEL_COLOUR = "6e7781"
 
@@ -33,6 +35,10 @@ def segment(text: str) -> str:
     """Text as one part of a URL's path, even if it is `..`."""
     escaped = quote(text, safe="")
     return escaped if escaped.strip(".") else escaped.replace(".", "%2E")
+
+
+def text_of(file: Json) -> str:
+    return b64decode(file.get("content") or "").decode("utf-8-sig", "replace")
 
 
 class RestForge(Forge):
@@ -56,13 +62,17 @@ class RestForge(Forge):
         return value
 
     async def repository(self) -> Json:
-        return await self.remembered("repository", self._read_repository)
+        return await self.remembered("repository", self.read_repository)
 
-    async def _read_repository(self) -> Json:
+    async def read_repository(self) -> Json:
         try:
-            return decoded(await self.http.send("GET", self.prefix))
+            found = self.memory["repository"] = decoded(await self.http.send("GET", self.prefix))
         except NotFound as error:
             raise Denied(f"{self.location.path} does not exist, or the bot may not see it") from error
+        return found
+
+    async def user(self) -> Json:
+        return decoded(await self.remembered("user", lambda: self.http.send("GET", "/user")))
 
     async def send(
         self, method: str, path: str, body: Json = None, params: Params | None = None, expect: Container[int] = ()
@@ -70,8 +80,25 @@ class RestForge(Forge):
         try:
             return await self.http.send(method, self.prefix + path, body, params, expect)
         except NotFound as error:
-            self.memory["repository"] = await self._read_repository()
+            await self.read_repository()
             raise Gone(str(error)) from error
+
+    async def graphql(self, url: str, query: str, /, **variables: Json) -> Json:
+        """GraphQL reports failures inside a 200."""
+        reply = await self.http.send("POST", url, {"query": query, "variables": variables})
+        answer = decoded(reply)
+        if not (errors := answer.get("errors")):
+            return answer["data"]
+        message = "; ".join(error.get("message", "") for error in errors)[:500]
+        match errors[0].get("type"):
+            case "NOT_FOUND":
+                await self.read_repository()
+                raise Gone(message)
+            case "FORBIDDEN" | "INSUFFICIENT_SCOPES":
+                raise Denied(message)
+            case "UNPROCESSABLE":
+                raise Invalid(message)
+        raise Unavailable(message, retry_after(reply))
 
     async def get(self, path: str, **params: str | int | None) -> Json:
         return decoded(await self.send("GET", path, params=params))
@@ -92,6 +119,18 @@ class RestForge(Forge):
     async def every(self, path: str, key: str | None = None, /, **params: str | int | None) -> list[Json]:
         return [item async for _, items in self.pages(path, key, **params) for item in items]
 
+    async def sifted(
+        self, path: str, wanted: Callable[[Json], bool], limit: int, page: int, /, **params: str | int | None
+    ) -> list[Json]:
+        """A page of a listing that the forge cannot filter for us."""
+        size = min(limit, 50)
+        found: list[Json] = []
+        async for _, items in self.pages(path, **params):
+            found += filter(wanted, items)
+            if len(found) >= page * size:
+                break
+        return found[(page - 1) * size : page * size]
+
     async def dated(
         self, path: str, enough: Callable[[Json], bool] = lambda _: False, /, **params: str | int | None
     ) -> tuple[list[Json], datetime]:
@@ -107,12 +146,11 @@ class RestForge(Forge):
         return found, times[0].replace(microsecond=0)
 
     async def remote(self, path: str, user: str) -> GitRemote:
-        token = (await self.http.authorization()).partition(" ")[2]
-        basic = b64encode(f"{user}:{token}".encode()).decode()
+        basic = b64encode(f"{user}:{await self.http.token.value()}".encode()).decode()
         return GitRemote(url=f"{self.location.address}/{path}.git", authorization=f"Basic {basic}")
 
 
-async def unless_gone(read: Awaitable[T], default: T) -> T:
+async def unless_gone(read: Awaitable[Json], default: Json) -> Json:
     try:
         return await read
     except Gone:

@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, Protocol
 
 from forges.errors import BadSignature
 from forges.http import Json
@@ -11,6 +11,14 @@ from rules.facts import Hint, Ref
 What = Literal["opened", "reopened", "commented", "pushed", "checks", "changed"]
 Headers = Mapping[str, str]
 """With names in lower case."""
+
+
+class Parser(Protocol):
+    """Each forge's `webhook` module."""
+
+    def verify(self, secret: str, headers: Headers, body: bytes) -> None: ...
+    def repository_path(self, payload: Json) -> Json: ...
+    def hints(self, repo: str, headers: Headers, payload: Json) -> list[Hint]: ...
 
 
 def require_equal(given: str | None, expected: str) -> None:

@@ -4,21 +4,21 @@ import asyncio
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
 
 import httpx
 
+from config.catalog import Credentials
 from crds.project import MergeMethod
 from forges.base import StateFilter
 from forges.errors import Unavailable
 from forges.gitea.conflicts import conflicts
 from forges.gitea.threads import review_comments
-from forges.http import Http, Json, complaint, decoded
+from forges.http import Http, Json, Pool, complaint, personal_token, stamp
 from forges.hub import HubForge, commit, item_fields, plain_comment
-from forges.rest import LABEL_COLOUR, Location, segment, unless_gone
+from forges.merging import DRAFT, blocked, changes_requested, needs_review, settled
+from forges.rest import LABEL_COLOUR, Location, Result, segment, unless_gone
 from forges.reviews import fits, shown_lines, with_findings
 from rules.facts import (
-    Census,
     Check,
     Comment,
     Commit,
@@ -31,7 +31,7 @@ from rules.facts import (
     RepositoryInfo,
 )
 
-RESULTS: dict[str, Literal["success", "neutral", "failed"]] = {
+RESULTS: dict[str, Result] = {
     "success": "success",
     "skipped": "neutral",
     "failure": "failed",
@@ -44,12 +44,13 @@ class Gitea(HubForge):
     PAGE_SIZE = 50
     PAGE_SIZE_KEY = "limit"
 
-    def __init__(self, http: Http, location: Location) -> None:
+    def __init__(self, pool: Pool, location: Location, credentials: Credentials) -> None:
+        http = Http(pool, f"{location.address}/api/v1", personal_token(credentials))
         super().__init__(http, location, f"/repos/{location.path}")
         self._creating_labels = asyncio.Lock()
 
     async def whoami(self) -> str:
-        return str(decoded(await self.http.send("GET", "/user"))["login"])
+        return str((await self.user())["login"])
 
     async def info(self) -> RepositoryInfo:
         repo = await self.repository()
@@ -63,18 +64,12 @@ class Gitea(HubForge):
         found = await self.page(path, limit, page, stat="false", verification="false", files="false")
         return [commit(entry) for entry in found]
 
-    async def census(self) -> Census:
-        newest, now = await self.dated("/issues", lambda _: True, state="all")
-        last = max((item["number"] for item in newest), default=0)
-        heads = {pull["number"]: pull["head"]["sha"] for pull in await self._open_pulls() if pull["number"] <= last}
-        return Census(last_issue=last, last_mr=last, open_heads=heads, now=now)
-
-    async def _open_pulls(self, base: str | None = None) -> list[Json]:
+    async def open_pulls(self, base: str | None = None) -> list[Json]:
         # An empty repository, or one with pull requests switched off, answers 404.
         return await unless_gone(self.every("/pulls", state="open", base_branch=base, sort="oldest"), [])
 
-    async def updated_since(self, since: str) -> tuple[list[Json], datetime]:
-        return await self.dated("/issues", state="all", since=since)
+    async def updated_since(self, since: datetime) -> tuple[list[Json], datetime]:
+        return await self.dated("/issues", state="all", since=stamp(since))
 
     async def comments(self, ref: Ref) -> list[Comment]:
         reviews = review_comments(self, ref.number) if ref.is_mr else asyncio.sleep(0, [])
@@ -122,7 +117,7 @@ class Gitea(HubForge):
             from_fork=head["repo_id"] != pull["base"]["repo_id"] or not head["label"],
             fetch_ref=f"refs/pull/{pull['number']}/head",
             mergeability=Mergeability.BLOCKED if draft else known,
-            blocker="it is a draft" if draft else "",
+            blocker=DRAFT if draft else "",
             merge_commit=pull.get("merge_commit_sha"),
         )
 
@@ -146,7 +141,7 @@ class Gitea(HubForge):
 
     async def find_merge_request(self, branch: str, base: str) -> MergeRequest | None:
         # Gitea's look-up by branch answers with the oldest match, which may be closed.
-        found = map(self._as_merge_request, await self._open_pulls(base))
+        found = map(self._as_merge_request, await self.open_pulls(base))
         return next(
             (mr for mr in found if (mr.head_branch, mr.base_branch) == (branch, base) and not mr.from_fork), None
         )
@@ -165,9 +160,8 @@ class Gitea(HubForge):
                 if name := re.search(r"^\+\+\+ b/(.*?)\t?$", part, re.MULTILINE):
                     diff[name[1]] = shown_lines(part)
             # An attempt that broke off leaves its comments pending, and they would be submitted again with these.
-            pending = [review for review in reviews if review["state"] == "PENDING"]
-            for review in pending:
-                if review["user"]["login"] == await self.whoami():
+            for review in reviews:
+                if review["state"] == "PENDING" and review["user"]["login"] == await self.whoami():
                     await self.send("DELETE", f"{path}/reviews/{review['id']}")
         inline = [{"path": f.path, "new_position": f.line, "body": f.body} for f in findings if fits(f, diff)]
         text = with_findings(body, [finding for finding in findings if not fits(finding, diff)])
@@ -178,8 +172,7 @@ class Gitea(HubForge):
         # Gitea itself lets these stop a merge only where the branch's protection says so.
         standing = [r for r in reviews if r["state"] == "REQUEST_CHANGES" and r["official"] and not r["dismissed"]]
         if standing:
-            names = ", ".join(sorted({(review["user"] or {}).get("login", "a reviewer") for review in standing}))
-            return MergeResult(outcome="blocked", detail=f"{names} requested changes")
+            return changes_requested((review["user"] or {}).get("login", "a reviewer") for review in standing)
         style = method or repo["default_merge_style"]
         if style == "fast-forward-only":  # Gitea would answer 500.
             pull = await self.get(f"/pulls/{number}")
@@ -191,11 +184,9 @@ class Gitea(HubForge):
 
     async def _refusal(self, number: int, sha: str, reply: httpx.Response) -> MergeResult:
         mr, said = await self.merge_request(number), complaint(reply)
-        if mr.head_sha != sha:
-            return MergeResult(outcome="head-moved")
-        if mr.state != "open":
-            return MergeResult(outcome="merged") if mr.state == "merged" else _blocked("it is closed")
-        if mr.mergeability is Mergeability.CONFLICT or (reply.status_code == 409 and not said):
+        if result := settled(mr, sha):
+            return result
+        if reply.status_code == 409 and not said:  # The body is git's own report.
             return MergeResult(outcome="conflict")
         if re.search("try again later|out of date|status checks", said, re.IGNORECASE):
             return MergeResult(outcome="try-later", detail=said)
@@ -205,8 +196,8 @@ class Gitea(HubForge):
             pull = await self.get(f"/pulls/{number}")
             asked = [user["login"] for user in pull.get("requested_reviewers") or ()]
             asked += [team["name"] for team in pull.get("requested_reviewers_teams") or ()]
-            return _blocked(f"it needs an approving review from {', '.join(asked) or 'someone with write access'}")
-        return _blocked(mr.blocker or said)
+            return blocked(needs_review(asked))
+        return blocked(said)
 
     async def checks(self, sha: str, number: int | None = None) -> list[Check]:
         # Oldest first, despite the name, so that a new status cannot shift the pages.
@@ -221,13 +212,6 @@ class Gitea(HubForge):
             for status in statuses
         ]
 
-    async def branch(self, name: str) -> Json:
-        return await self.remembered(f"branch {name}", lambda: self.get(f"/branches/{segment(name)}"))
-
     async def required_checks(self, branch: str) -> list[str]:
         found = await self.branch(branch)
         return list(found["status_check_contexts"] or ()) if found["enable_status_check"] else []
-
-
-def _blocked(detail: str) -> MergeResult:
-    return MergeResult(outcome="blocked", detail=detail)

@@ -4,9 +4,6 @@ from forges.http import Json
 from forges.webhooks import Headers, What, hub_hint, require_equal, sha256
 from rules.facts import Hint
 
-EVENTS = ["issues", "issue_comment", "pull_request", "status"]
-"""To subscribe to. `issues` and `pull_request` stand for all their kinds."""
-
 _ITEM_ACTIONS: dict[str, What] = {"opened": "opened", "reopened": "reopened", "synchronized": "pushed"}
 
 

@@ -1,0 +1,1 @@
+"""GitHub, hosted or Enterprise Server."""

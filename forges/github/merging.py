@@ -1,0 +1,96 @@
+"""Merging on GitHub, directly or through its merge queue."""
+
+import re
+
+from crds.project import MergeMethod
+from forges.errors import Invalid
+from forges.github.api import GitHubApi
+from forges.github.threads import actor
+from forges.http import Json, complaint
+from forges.merging import blocked, changes_requested, needs_review, settled
+from rules.facts import MergeResult
+
+STANDING = """
+query Standing($owner: String!, $name: String!, $number: Int!) {
+  repository(owner: $owner, name: $name) {
+    viewerDefaultMergeMethod mergeCommitAllowed squashMergeAllowed rebaseMergeAllowed
+    pullRequest(number: $number) {
+      id state isInMergeQueue isMergeQueueEnabled baseRefName
+      baseRef { refUpdateRule { requiresLinearHistory } }
+      latestOpinionatedReviews(first: 100, writersOnly: true) { nodes { state author { __typename login } } }
+    }
+  }
+}"""
+ENQUEUE = """
+mutation Enqueue($id: ID!, $sha: GitObjectID!) {
+  enqueuePullRequest(input: {pullRequestId: $id, expectedHeadOid: $sha}) { clientMutationId }
+}"""
+DEQUEUE = "mutation Dequeue($id: ID!) { dequeuePullRequest(input: {id: $id}) { clientMutationId } }"
+
+_ALLOWED = {"merge": "mergeCommitAllowed", "squash": "squashMergeAllowed", "rebase": "rebaseMergeAllowed"}
+_WANTS_REVIEW = re.compile(r"approving review|code owner review|require approval", re.IGNORECASE)
+_PASSING = re.compile(r"status check|not mergeable|was modified|try .*again|in progress|out of date", re.IGNORECASE)
+
+
+async def queue_state(api: GitHubApi, number: int, base: str) -> Json:
+    """None if the branch has no merge queue. REST says nothing of queues."""
+    if api.memory.get(f"queue {base}") is False:
+        return None
+    pull = (await _standing(api, number))["pullRequest"]
+    return pull if pull["isMergeQueueEnabled"] else None
+
+
+async def _standing(api: GitHubApi, number: int) -> Json:
+    repo = await api.ask_repository(STANDING, number=number)
+    api.memory[f"queue {repo['pullRequest']['baseRefName']}"] = repo["pullRequest"]["isMergeQueueEnabled"]
+    return repo
+
+
+async def merge(api: GitHubApi, number: int, sha: str, method: MergeMethod | None) -> MergeResult:
+    repo = await _standing(api, number)
+    pull = repo["pullRequest"]
+    # GitHub itself lets these stop a merge only where reviews are required.
+    objectors = [
+        actor(r["author"]) for r in pull["latestOpinionatedReviews"]["nodes"] if r["state"] == "CHANGES_REQUESTED"
+    ]
+    if objectors and pull["state"] == "OPEN":
+        return changes_requested(account.login if account else "a reviewer" for account in objectors)
+    if pull["isMergeQueueEnabled"]:
+        try:
+            await api.ask(ENQUEUE, id=pull["id"], sha=sha)
+        except Invalid as refusal:
+            return await _refusal(api, number, sha, str(refusal))
+        return MergeResult(outcome="queued")
+    order = {"sha": sha, "merge_method": method or await _default_method(api, repo)}
+    reply = await api.send("PUT", f"/pulls/{number}/merge", order, expect=(405, 409, 422))
+    return MergeResult(outcome="merged") if reply.is_success else await _refusal(api, number, sha, complaint(reply))
+
+
+async def _default_method(api: GitHubApi, repo: Json) -> str:
+    """What GitHub's own button would offer."""
+    pull = repo["pullRequest"]
+    allowed = [method for method, setting in _ALLOWED.items() if repo[setting]]
+    linear = ((pull["baseRef"] or {}).get("refUpdateRule") or {}).get("requiresLinearHistory")
+    for rule in await api.rules(pull["baseRefName"]):
+        linear = linear or rule["type"] == "required_linear_history"
+        only = (rule.get("parameters") or {}).get("allowed_merge_methods") or allowed
+        allowed = [method for method in allowed if method in only]
+    allowed = [method for method in allowed if not (linear and method == "merge")]
+    usual = str(repo["viewerDefaultMergeMethod"]).lower()
+    return usual if usual in allowed or not allowed else allowed[0]
+
+
+async def _refusal(api: GitHubApi, number: int, sha: str, said: str) -> MergeResult:
+    if result := settled(await api.merge_request(number), sha):
+        return result
+    if _WANTS_REVIEW.search(said):
+        pull = await api.get(f"/pulls/{number}")
+        asked = [user["login"] for user in pull.get("requested_reviewers") or ()]
+        return blocked(needs_review(asked + [team["slug"] for team in pull.get("requested_teams") or ()]))
+    return MergeResult(outcome="try-later", detail=said) if _PASSING.search(said) else blocked(said)
+
+
+async def dequeue(api: GitHubApi, number: int) -> None:
+    pull = (await _standing(api, number))["pullRequest"]
+    if pull["isInMergeQueue"]:
+        await api.ask(DEQUEUE, id=pull["id"])

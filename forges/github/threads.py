@@ -1,0 +1,92 @@
+"""A thread in one call. Only GraphQL tells an edit from a comment that was hidden or outdated."""
+
+from datetime import datetime
+from typing import Literal
+
+from forges.github.api import GitHubApi
+from forges.http import Json
+from forges.hub import INLINE, REVIEW
+from rules.facts import Account, Comment
+
+_SAID = "fullDatabaseId url body createdAt lastEditedAt author { __typename login }"
+_MORE = "pageInfo { hasNextPage endCursor }"
+_PLAIN = f"comments(first: 100, after: $comments) {{ {_MORE} nodes {{ {_SAID} }} }}"
+_INLINE = f"{_MORE} nodes {{ {_SAID} path line originalLine }}"
+
+THREAD = f"""
+query Thread($owner: String!, $name: String!, $number: Int!, $comments: String, $reviews: String) {{
+  repository(owner: $owner, name: $name) {{
+    issueOrPullRequest(number: $number) {{
+      ... on Issue {{ {_PLAIN} }}
+      ... on PullRequest {{
+        {_PLAIN}
+        reviews(first: 50, after: $reviews) {{
+          {_MORE} nodes {{ id state submittedAt {_SAID} comments(first: 100) {{ {_INLINE} }} }}
+        }}
+      }}
+    }}
+  }}
+}}"""
+REST_OF_REVIEW = f"""
+query RestOfReview($id: ID!, $after: String) {{
+  node(id: $id) {{ ... on PullRequestReview {{ comments(first: 100, after: $after) {{ {_INLINE} }} }} }}
+}}"""
+
+KINDS: dict[str, Literal["approval", "changes-requested"]] = {
+    "APPROVED": "approval",
+    "CHANGES_REQUESTED": "changes-requested",
+}
+
+
+async def thread(api: GitHubApi, number: int) -> list[Comment]:
+    found: list[Comment] = []
+    cursors: dict[str, str] = {}
+    while True:
+        item = (await api.ask_repository(THREAD, number=number, **cursors))["issueOrPullRequest"]
+        found += [_comment(node, "", node["createdAt"]) for node in item["comments"]["nodes"]]
+        for review in item.get("reviews", {}).get("nodes", ()):
+            if review["submittedAt"]:  # Nobody else sees it before then.
+                found += await _review(api, review)
+        pages = {name: item[name]["pageInfo"] for name in ("comments", "reviews") if name in item}
+        if not any(page["hasNextPage"] for page in pages.values()):
+            return sorted(found, key=lambda comment: comment.order)
+        cursors |= {name: page["endCursor"] for name, page in pages.items() if page["endCursor"]}
+
+
+async def _review(api: GitHubApi, review: Json) -> list[Comment]:
+    submitted, page = review["submittedAt"], review["comments"]
+    nodes = list(page["nodes"])
+    while page["pageInfo"]["hasNextPage"]:
+        rest = await api.ask(REST_OF_REVIEW, id=review["id"], after=page["pageInfo"]["endCursor"])
+        page = rest["node"]["comments"]
+        nodes += page["nodes"]
+    found = [
+        _comment(node, INLINE, submitted, kind="inline", path=node["path"], line=node["line"] or node["originalLine"])
+        for node in nodes
+    ]
+    # GitHub wraps every lone inline comment or reply in a review with no text.
+    if review["body"] or review["state"] in KINDS:
+        found.append(_comment(review, REVIEW, submitted, kind=KINDS.get(review["state"], "review")))
+    return found
+
+
+def _comment(node: Json, prefix: str, published: str, **fields: Json) -> Comment:
+    visible = max(datetime.fromisoformat(published), datetime.fromisoformat(node["createdAt"]))
+    edited = node["lastEditedAt"]
+    return Comment(
+        id=f"{prefix}{node['fullDatabaseId']}",
+        author=actor(node["author"]),
+        body=node["body"],
+        created_at=visible,
+        edited=bool(edited) and datetime.fromisoformat(edited) >= visible,
+        url=node["url"],
+        **fields,
+    )
+
+
+def actor(author: Json) -> Account | None:
+    if not author or author["login"] == "ghost":
+        return None
+    # GraphQL leaves off the suffix that keeps an App apart from the person of the same name.
+    is_bot = author["__typename"] == "Bot"
+    return Account(login=author["login"].removesuffix("[bot]") + "[bot]" * is_bot, is_bot=is_bot)

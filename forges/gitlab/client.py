@@ -1,0 +1,222 @@
+"""A project on GitLab."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime
+
+from crds.project import MergeMethod
+from forges.base import GitRemote, StateFilter
+from forges.errors import Denied, Gone, Invalid, Unavailable
+from forges.gitlab import ci, threads
+from forges.gitlab.api import GitLabApi, item_fields, item_path
+from forges.http import Json, complaint, decoded, stamp
+from forges.merging import DRAFT, blocked, changes_requested, needs_review, settled
+from forges.rest import segment, text_of, unless_gone
+from rules.facts import (
+    Census,
+    Change,
+    Changes,
+    Check,
+    Comment,
+    Commit,
+    InlineComment,
+    Issue,
+    Mergeability,
+    MergeRequest,
+    MergeResult,
+    Ref,
+    RepositoryInfo,
+)
+
+MERGEABILITY = {
+    "mergeable": Mergeability.CLEAN,
+    "ci_must_pass": Mergeability.CLEAN,
+    "ci_still_running": Mergeability.CLEAN,
+    "status_checks_must_pass": Mergeability.CLEAN,
+    "conflict": Mergeability.CONFLICT,
+    "need_rebase": Mergeability.BEHIND,
+}
+WORKING_ON_IT = {"unchecked", "checking", "preparing", "approvals_syncing", "commits_status", "merge_time", "not_open"}
+BLOCKERS = {
+    "draft_status": DRAFT,
+    "not_approved": needs_review([]),
+    "requested_changes": "a reviewer requested changes",
+    "discussions_not_resolved": "its threads must be resolved",
+    "merge_request_blocked": "another merge request must be merged first",
+}
+"""Any other `detailed_merge_status` blocks too, and is given by name."""
+
+
+class GitLab(GitLabApi):
+    async def whoami(self) -> str:
+        return str((await self.user())["username"])
+
+    async def info(self) -> RepositoryInfo:
+        project = await self.repository()
+        # A public project can keep its code to members.
+        private = project["visibility"] != "public" or project.get("repository_access_level") == "private"
+        branch = project.get("default_branch") or "main"
+        return RepositoryInfo(default_branch=branch, private=private, archived=project["archived"])
+
+    async def git_remote(self) -> GitRemote:
+        return await self.remote((await self.repository())["path_with_namespace"], "oauth2")
+
+    async def file(self, path: str) -> str | None:
+        found = await unless_gone(self.get(f"/repository/files/{segment(path)}", ref="HEAD"), None)
+        return text_of(found) if found else None
+
+    async def commits(self, number: int | None, limit: int, page: int) -> list[Commit]:
+        path = "/repository/commits" if number is None else f"/merge_requests/{number}/commits"
+        found = await self.page(path, limit, page)
+        return [Commit(sha=entry["id"], message=entry["message"], author=entry["author_name"] or "") for entry in found]
+
+    async def _both(self, *, first_page: bool = False, **params: str) -> tuple[list[Json], list[Json], datetime]:
+        """Issues and merge requests. GitLab answers 403 for whichever of the two the project has switched off."""
+        project = await self.repository()
+        paths = [path for path in ("issues", "merge_requests") if project.get(f"{path}_access_level") != "disabled"]
+        if not paths:
+            raise Denied(f"{self.location.path} has neither issues nor merge requests switched on")
+        listings = await asyncio.gather(*(self.dated(f"/{path}", lambda _: first_page, **params) for path in paths))
+        found = {path: items for path, (items, _) in zip(paths, listings, strict=True)}
+        return found.get("issues", []), found.get("merge_requests", []), min(now for _, now in listings)
+
+    async def census(self) -> Census:
+        issues, mrs, now = await self._both(first_page=True)
+        last_issue, last_mr = (max((item["iid"] for item in items), default=0) for items in (issues, mrs))
+        opened = await self.every("/merge_requests", state="opened", sort="asc") if mrs else []
+        heads = {mr["iid"]: mr["sha"] or "" for mr in opened if mr["iid"] <= last_mr}
+        return Census(last_issue=last_issue, last_mr=last_mr, open_heads=heads, now=now)
+
+    async def changes(self, since: datetime) -> Changes:
+        issues, mrs, now = await self._both(updated_after=stamp(since))
+        changed = {self.ref(item["iid"]): item["updated_at"] for item in issues}
+        changed |= {self.ref(item["iid"], is_mr=True): item["updated_at"] for item in mrs}
+        return Changes(items=[Change(ref=ref, updated_at=at) for ref, at in changed.items()], now=now)
+
+    async def comments(self, ref: Ref) -> list[Comment]:
+        return await threads.thread(self, ref)
+
+    async def comment(self, ref: Ref, body: str, in_reply_to: str | None = None) -> Comment:
+        return await threads.post(self, ref, body, in_reply_to)
+
+    async def edit_comment(self, ref: Ref, comment_id: str, body: str) -> None:
+        await self.write("PUT", f"{item_path(ref)}/notes/{segment(comment_id)}", body=body)
+
+    async def edit(self, ref: Ref, title: str | None, body: str | None) -> None:
+        await self.write("PUT", item_path(ref), title=title, description=body)
+
+    def _as_issue(self, item: Json) -> Issue:
+        return Issue(ref=self.ref(item["iid"]), **item_fields(item))
+
+    async def issue(self, number: int) -> Issue:
+        item = await self.get(f"/issues/{number}")
+        if item["confidential"]:  # A merge request for it would tell everyone what it says.
+            raise Gone(f"{self.ref(number)} is confidential")
+        return self._as_issue(item)
+
+    async def issues(self, state: StateFilter, limit: int, page: int, author: str | None = None) -> list[Issue]:
+        wanted = "opened" if state == "open" else state
+        found = await self.page("/issues", limit, page, state=wanted, author_username=author, confidential="false")
+        return [self._as_issue(item) for item in found]
+
+    async def create_issue(self, title: str, body: str) -> Issue:
+        return self._as_issue(await self.write("POST", "/issues", title=title, description=body))
+
+    async def close_issue(self, number: int) -> None:
+        await self.write("PUT", f"/issues/{number}", state_event="close")
+
+    async def relabel(self, number: int, add: Sequence[str], remove: Sequence[str]) -> None:
+        unwanted = ",".join(name for name in remove if name not in add)
+        await self.write("PUT", f"/issues/{number}", add_labels=",".join(add), remove_labels=unwanted)
+
+    def _as_merge_request(self, mr: Json) -> MergeRequest:
+        status = "draft_status" if mr["draft"] else mr.get("detailed_merge_status") or "unchecked"
+        known = MERGEABILITY.get(status, Mergeability.UNKNOWN if status in WORKING_ON_IT else Mergeability.BLOCKED)
+        # A fast-forward makes no commit of its own.
+        result = mr.get("merge_commit_sha") or mr.get("squash_commit_sha") or mr["sha"]
+        return MergeRequest(
+            ref=self.ref(mr["iid"], is_mr=True),
+            **item_fields(mr),
+            draft=mr["draft"],
+            head_sha=mr["sha"] or "",
+            head_branch=mr["source_branch"],
+            base_branch=mr["target_branch"],
+            from_fork=mr["source_project_id"] != mr["target_project_id"],
+            fetch_ref=f"refs/merge-requests/{mr['iid']}/head",
+            mergeability=known,
+            blocker=BLOCKERS.get(status, f"GitLab reports {status}") if known is Mergeability.BLOCKED else "",
+            merge_commit=result if mr["state"] == "merged" else None,
+        )
+
+    async def _with_head(self, mr: Json) -> MergeRequest:
+        """A new merge request has no head until GitLab has prepared its diff."""
+        found = self._as_merge_request(mr)
+        if found.head_sha or found.state != "open":
+            return found
+        if found.from_fork:
+            raise Unavailable(f"GitLab is still preparing {found.ref}")
+        branch = await self.get(f"/repository/branches/{segment(found.head_branch)}")
+        return found.model_copy(update={"head_sha": branch["commit"]["id"]})
+
+    async def merge_request(self, number: int) -> MergeRequest:
+        mr = await self._with_head(await self.get(f"/merge_requests/{number}"))
+        if mr.blocker != BLOCKERS["not_approved"]:
+            return mr
+        state = await unless_gone(self.get(f"/merge_requests/{number}/approval_state"), {"rules": []})
+        waiting = [
+            user["username"] for rule in state["rules"] if not rule["approved"] for user in rule["eligible_approvers"]
+        ]
+        return mr.model_copy(update={"blocker": needs_review(waiting)})
+
+    async def merge_requests(self, state: StateFilter, limit: int, page: int) -> list[MergeRequest]:
+        if state != "closed":
+            found = await self.page("/merge_requests", limit, page, state="opened" if state == "open" else state)
+            return [self._as_merge_request(mr) for mr in found]
+        # GitLab's `closed` leaves out the merged.
+        ended = await self.sifted("/merge_requests", lambda mr: mr["state"] in ("closed", "merged"), limit, page)
+        return [self._as_merge_request(mr) for mr in ended]
+
+    async def find_merge_request(self, branch: str, base: str) -> MergeRequest | None:
+        found = await self.every("/merge_requests", state="opened", source_branch=branch, target_branch=base)
+        own = next((mr for mr in found if mr["source_project_id"] == mr["target_project_id"]), None)
+        return await self._with_head(own) if own else None
+
+    async def open_merge_request(self, branch: str, base: str, title: str, body: str) -> MergeRequest:
+        fields = {"source_branch": branch, "target_branch": base, "title": title, "description": body}
+        return await self._with_head(await self.write("POST", "/merge_requests", **fields))
+
+    async def review(self, number: int, sha: str, body: str, findings: Sequence[InlineComment]) -> None:
+        await threads.review(self, number, sha, body, findings)
+
+    async def merge(self, number: int, sha: str, method: MergeMethod | None) -> MergeResult:
+        path = f"/merge_requests/{number}"
+        reviewers, project = await asyncio.gather(self.every(f"{path}/reviewers"), self.repository())
+        # GitLab itself lets these stop a merge only in its paid tiers.
+        if objectors := [entry["user"]["username"] for entry in reviewers if entry["state"] == "requested_changes"]:
+            return changes_requested(objectors)
+        # Whether it makes a merge commit or fast-forwards is the project's choice alone.
+        squash = method == "squash" if method else project.get("squash_option") in ("always", "default_on")
+        reply = await self.send(
+            "PUT", f"{path}/merge", {"sha": sha, "squash": squash}, expect=(401, 405, 406, 409, 422)
+        )
+        if reply.is_success and decoded(reply)["state"] == "merged":
+            return MergeResult(outcome="merged")
+        if result := settled(await self.merge_request(number), sha):
+            return result
+        if reply.status_code == 401:  # Not the token: that has just read the merge request.
+            return blocked("the bot may not merge into the target branch")
+        return MergeResult(outcome="try-later", detail=complaint(reply))
+
+    async def checks(self, sha: str, number: int | None = None) -> list[Check]:
+        return await ci.checks(self, sha, number)
+
+    async def required_checks(self, branch: str) -> list[str]:
+        return []  # GitLab can require the pipeline, but no job by name.
+
+    async def job_log(self, job: str) -> str:
+        return await self.http.tail(f"{self.prefix}/jobs/{segment(job)}/trace")
+
+    async def rerun(self, job: str) -> None:
+        reply = await self.send("POST", f"/jobs/{segment(job)}/retry", expect=(403,))
+        if not reply.is_success and "not retryable" not in complaint(reply):  # As it is once it has been retried.
+            raise Invalid(f"GitLab will not retry the job: {complaint(reply)}")

@@ -1,0 +1,124 @@
+"""Notes, discussions and reviews."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from forges.errors import Invalid, Unavailable
+from forges.gitlab.api import GitLabApi, account, item_path
+from forges.http import Json
+from forges.reviews import fits, shown_lines, with_findings
+from rules.facts import Comment, InlineComment, Ref
+
+# Replies and resolving move a note's times, even `lastEditedAt`. Only an editor proves an edit, and REST names none.
+THREAD = """
+query Thread($path: ID!, $iid: String!, $after: String) {
+  project(fullPath: $path) {
+    item: KIND(iid: $iid) {
+      notes(first: 100, after: $after) {
+        pageInfo { hasNextPage endCursor }
+        nodes {
+          id body url system internal createdAt
+          author { username bot } lastEditedBy { username } position { filePath newLine oldLine }
+        }
+      }
+    }
+  }
+}"""
+
+
+async def thread(api: GitLabApi, ref: Ref) -> list[Comment]:
+    query = THREAD.replace("KIND", "mergeRequest" if ref.is_mr else "issue")
+    path = (await api.repository())["path_with_namespace"]
+    found: list[Comment] = []
+    after = None
+    while True:
+        answer = await api.graphql(
+            f"{api.location.address}/api/graphql", query, path=path, iid=str(ref.number), after=after
+        )
+        if not (item := (answer["project"] or {}).get("item")):
+            # GraphQL answers null for whatever is wrong. REST raises the reason.
+            await asyncio.gather(api.read_repository(), api.get(item_path(ref)))
+            raise Unavailable(f"GitLab's GraphQL does not show {ref} yet")
+        notes = item["notes"]
+        found += [_comment(note) for note in notes["nodes"] if not (note["system"] or note["internal"])]
+        if not notes["pageInfo"]["hasNextPage"]:
+            return sorted(found, key=lambda comment: comment.order)
+        after = notes["pageInfo"]["endCursor"]
+
+
+def _comment(note: Json) -> Comment:
+    place = note["position"] or {}
+    return Comment(
+        id=note["id"].rpartition("/")[2],
+        kind="inline" if place else "comment",
+        author=account(note["author"]),
+        body=note["body"],
+        created_at=note["createdAt"],
+        edited=note["lastEditedBy"] is not None,
+        url=note["url"] or "",
+        path=place.get("filePath"),
+        line=place.get("newLine") or place.get("oldLine"),
+    )
+
+
+async def post(api: GitLabApi, ref: Ref, body: str, in_reply_to: str | None) -> Comment:
+    item = item_path(ref)
+    discussions = await api.every(f"{item}/discussions") if in_reply_to else []
+    # A reply in an internal discussion would be internal too.
+    parents = (
+        f"/discussions/{discussion['id']}"
+        for discussion in discussions
+        for note in discussion["notes"]
+        if str(note["id"]) == in_reply_to and not (note["system"] or note.get("internal"))
+    )
+    note = await api.write("POST", f"{item}{next(parents, '')}/notes", body=body)
+    place = note.get("position") or {}
+    return Comment(
+        id=str(note["id"]),
+        kind="inline" if place else "comment",
+        author=account(note["author"]),
+        body=note["body"],
+        # As `thread` will tell it.
+        created_at=datetime.fromisoformat(note["created_at"]).replace(microsecond=0),
+        url=f"{(await api.repository())['web_url']}/-{item}#note_{note['id']}",
+        path=place.get("new_path"),
+        line=place.get("new_line"),
+    )
+
+
+async def review(api: GitLabApi, number: int, sha: str, body: str, findings: Sequence[InlineComment]) -> None:
+    """GitLab has no review to post in one piece, so the findings go first and the summary last."""
+    item = f"/merge_requests/{number}"
+    placed = await _place(api, item, sha, findings) if any(f.path and f.line for f in findings) else []
+    await api.write("POST", f"{item}/notes", body=with_findings(body, [f for f in findings if f not in placed]))
+
+
+async def _place(api: GitLabApi, item: str, sha: str, findings: Sequence[InlineComment]) -> list[InlineComment]:
+    mr, files, discussions, me = await asyncio.gather(
+        api.get(item), api.every(f"{item}/diffs"), api.every(f"{item}/discussions"), api.whoami()
+    )
+    if (mr["diff_refs"] or {}).get("head_sha") != sha:
+        return []
+    diff = {file["new_path"]: shown_lines(file["diff"] or "") for file in files}
+    old_paths = {file["new_path"]: file["old_path"] for file in files}
+    # What an attempt that broke off has posted already. GitLab trims a note and drops carriage returns.
+    posted = {
+        (at["new_path"], at.get("new_line"), *note["body"].split())
+        for note in (discussion["notes"][0] for discussion in discussions)
+        if (at := note.get("position")) and at["head_sha"] == sha and note["author"]["username"] == me
+    }
+    placed = []
+    for finding in findings:
+        if not (finding.path and finding.line and fits(finding, diff)):
+            continue
+        position = {**mr["diff_refs"], "position_type": "text", "new_line": finding.line}
+        position |= {"new_path": finding.path, "old_path": old_paths[finding.path]}
+        if old_line := diff[finding.path][finding.line]:  # An unchanged line needs both its numbers.
+            position["old_line"] = old_line
+        with suppress(Invalid):
+            if (finding.path, finding.line, *finding.body.split()) not in posted:
+                await api.write("POST", f"{item}/discussions", body=finding.body, position=position)
+            placed.append(finding)
+    return placed

@@ -1,0 +1,37 @@
+"""How a merge that did not happen is put into words."""
+
+from collections.abc import Iterable
+
+from rules.facts import Mergeability, MergeRequest, MergeResult
+
+DRAFT = "it is a draft"
+
+
+def blocked(detail: str) -> MergeResult:
+    return MergeResult(outcome="blocked", detail=detail)
+
+
+def changes_requested(logins: Iterable[str]) -> MergeResult:
+    return blocked(f"{_listed(logins)} requested changes")
+
+
+def needs_review(names: Iterable[str]) -> str:
+    return f"it needs an approving review from {_listed(names) or 'someone with write access'}"
+
+
+def settled(mr: MergeRequest, sha: str) -> MergeResult | None:
+    """What the merge request's own state says, which is surer than the wording of a refusal."""
+    if mr.head_sha != sha:
+        return MergeResult(outcome="head-moved")
+    if mr.state != "open":
+        return MergeResult(outcome="merged") if mr.state == "merged" else blocked("it is closed")
+    return {
+        Mergeability.CONFLICT: MergeResult(outcome="conflict"),
+        Mergeability.BEHIND: MergeResult(outcome="behind"),
+        Mergeability.QUEUED: MergeResult(outcome="queued"),
+        Mergeability.BLOCKED: blocked(mr.blocker),
+    }.get(mr.mergeability)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(sorted(set(names)))
