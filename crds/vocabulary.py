@@ -87,7 +87,7 @@ class StateReason(StrEnum):
     ISSUE_ACQUIRED = "issue-acquired"
     OVER_CEILING = "over-auto-approve-ceiling"
     SUBMITTED = "submitted"
-    HUMAN_PUSHED = "human-pushed"
+    BRANCH_MOVED = "branch-moved"
     CHANGES_REQUESTED = "changes-requested"
     CI_RED = "ci-red"
     CONFLICT = "conflict"

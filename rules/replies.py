@@ -20,3 +20,7 @@ class Refusal(Exception):
 
 def run_is_over() -> Refusal:
     return Refusal(401, "run-over", "This run has ended or was replaced. Stop now.")
+
+
+def not_now(cause: str) -> Refusal:
+    return Refusal(503, "try-again", f"{cause}. Make the same call again; it takes effect only once.")

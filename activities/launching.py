@@ -1,0 +1,134 @@
+"""Starting the Task for a schedule's tick or an alert, if there is work for one."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from itertools import count
+
+from activities.reading import read
+from activities.scope import Scope
+from activities.workflows import RUNNING, Standing, tasks_query
+from crds.vocabulary import Origin
+from rules import names, occasions
+from rules.facts import Issue
+from rules.occasions import Launched, Occasion
+from rules.task.minting import Seed
+from rules.task.sightings import Look
+
+PAGE = 50
+
+
+class NoWork(Exception):
+    pass
+
+
+async def launch(scope: Scope, occasion: Occasion) -> Launched:
+    name = names.project_task(scope.project, occasion.origin, occasion.suffix)
+    earlier = await scope.workflows.standing(name)
+    if earlier and (earlier.alive or occasion.origin is not Origin.INCIDENT):
+        return Launched(task=name)
+    seed = Seed(name=name, origin=occasion.origin, title=occasion.title or occasion.origin.title())
+    try:
+        seed = seed.model_copy(update=await _PREPARE[occasion.origin](scope, occasion))
+    except NoWork as reason:
+        return Launched(task=None, why_not=str(reason))
+    await scope.workflows.mint(scope.project, seed, [earlier.ending if earlier else None])
+    return Launched(task=name)
+
+
+async def outlast(scope: Scope, occasion: Occasion) -> None:
+    name = names.project_task(scope.project, occasion.origin, occasion.suffix)
+    for polls in count(1):
+        standing = await scope.workflows.standing(name)
+        if not (standing and standing.alive) or standing.memo.task.status.park_reason:
+            return
+        await asyncio.sleep(min(polls / 10, 5))
+
+
+async def _own_tasks(scope: Scope, origin: Origin, *clauses: str) -> list[Standing]:
+    """Those that a tick started. An adopted upgrade has the same kind, but is named for its merge request."""
+    found = scope.workflows.tasks(tasks_query(*clauses, Project=scope.project, Kind=origin))
+    return [standing async for standing in found if f"-{origin}-" in standing.memo.task.name]
+
+
+async def _require_room(scope: Scope, origin: Origin, most: int = 1) -> None:
+    running = [standing.memo.task.name for standing in await _own_tasks(scope, origin, RUNNING) if standing.alive]
+    if len(running) >= most:
+        raise NoWork(f"{', '.join(running)} is still open" if running else "maxOpenUpgrades is 0")
+
+
+async def _open_issues_of_the_bot(scope: Scope) -> list[Issue]:
+    found: list[Issue] = []
+    for repo in scope.policy.repositories:
+        for page in count(1):
+            issues = await scope.forge(repo).issues("open", PAGE, page, author=scope.policy.spec.scm.bot_login)
+            found += issues
+            if len(issues) < PAGE:
+                break
+    return found
+
+
+async def _refine(scope: Scope, _: Occasion) -> dict[str, object]:
+    await _require_room(scope, Origin.REFINE)
+    return {}
+
+
+async def _upgrade(scope: Scope, _: Occasion) -> dict[str, object]:
+    await _require_room(scope, Origin.UPGRADE, scope.policy.spec.scm.cron.upgrade.max_open_upgrades)
+    return {}
+
+
+async def _incident(scope: Scope, occasion: Occasion) -> dict[str, object]:
+    for issue in await _open_issues_of_the_bot(scope):
+        if occasions.filed_by(issue, Origin.INCIDENT, scope.policy, group=occasion.suffix):
+            raise NoWork(f"{issue.url} is still open")
+    return {"subject": occasion.subject, "alert_group": occasion.suffix}
+
+
+async def _brainstorm(scope: Scope, _: Occasion) -> dict[str, object]:
+    await _require_room(scope, Origin.BRAINSTORM)
+    policy, wanted = scope.policy, scope.policy.spec.scm.cron.brainstorm
+
+    def proposals(issues: list[Issue]) -> list[Issue]:
+        return [issue for issue in issues if occasions.filed_by(issue, Origin.BRAINSTORM, policy)]
+
+    room = wanted.target_open_proposals - len(proposals(await _open_issues_of_the_bot(scope)))
+    if room <= 0:
+        raise NoWork(f"{wanted.target_open_proposals} proposals are open already")
+    bot = policy.spec.scm.bot_login
+    by_repo = [proposals(await scope.forge(repo).issues("all", PAGE, 1, author=bot)) for repo in policy.repositories]
+    # Each repository's newest comes before any repository's second newest.
+    ranked = sorted((pair for issues in by_repo for pair in enumerate(issues)), key=lambda pair: pair[0])
+    recent = [issue for _, issue in ranked[: wanted.history_window]]
+    readings = await read(scope, [Look(ref=issue.ref) for issue in recent])
+    history = [(issue, reading.comments or []) for issue, reading in zip(recent, readings, strict=True)]
+    return {"room": room, "subject": occasions.proposal_history(history, room, policy)}
+
+
+async def _documentation(scope: Scope, _: Occasion) -> dict[str, object]:
+    home = scope.policy.spec.documentation.repository_ref
+    if home is None:
+        raise NoWork("documentation.repositoryRef is not set")
+    await _require_room(scope, Origin.DOCUMENTATION)
+    batches = [standing.memo.task for standing in await _own_tasks(scope, Origin.DOCUMENTATION)]
+    starts = [task.status.started_at for task in batches if occasions.settles_documentation(task)]
+    since = max(filter(None, starts), default=None)
+    readable = set(await scope.readable(home))
+    delivered = [
+        standing.memo.task
+        async for standing in scope.workflows.tasks(tasks_query(Project=scope.project, State="done"))
+        if occasions.is_delivery(standing.memo.task)
+        and (since is None or (standing.ending and standing.ending.at > since))
+        and all(mr.repo in readable for mr in standing.memo.task.status.merge_requests)
+    ]
+    if not delivered:
+        raise NoWork("nothing has been delivered since the last batch")
+    return {"home": home, "subject": occasions.deliveries(delivered)}
+
+
+_PREPARE: dict[Origin, Callable[[Scope, Occasion], Awaitable[dict[str, object]]]] = {
+    Origin.BRAINSTORM: _brainstorm,
+    Origin.REFINE: _refine,
+    Origin.INCIDENT: _incident,
+    Origin.DOCUMENTATION: _documentation,
+    Origin.UPGRADE: _upgrade,
+}

@@ -1,0 +1,65 @@
+"""The one place where items and threads are read. It serves the bundle, the tools and the gates."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from activities.scope import Scope
+from forges.errors import Gone
+from rules.facts import Check, Comment, Issue, MergeRequest, Ref
+from rules.gates.ci import Ci, fold
+from rules.routing import admitted
+from rules.task.effects import Observe
+from rules.task.sightings import Look, Reading, Snapshot, snapshot
+
+
+async def read_item(scope: Scope, ref: Ref) -> Issue | MergeRequest:
+    forge = scope.forge(ref.repo)
+    return await (forge.merge_request(ref.number) if ref.is_mr else forge.issue(ref.number))
+
+
+async def read(scope: Scope, looks: Sequence[Look]) -> list[Reading]:
+    readings = await asyncio.gather(*(_read_one(scope, look) for look in looks))
+    issue_closed = any(isinstance(r.item, Issue) and r.item.state == "closed" for r in readings)
+    # A merge can close an issue by a keyword. Read in the wrong order, that would look like a person calling it off.
+    for index, (look, reading) in enumerate(zip(looks, readings, strict=True)):
+        if issue_closed and isinstance(reading.item, MergeRequest) and reading.item.state == "open":
+            readings[index] = await _read_one(scope, look)
+    return readings
+
+
+async def observe(scope: Scope, effect: Observe) -> Snapshot:
+    began = datetime.now(UTC)
+    return snapshot(await read(scope, effect.looks), scope.policy, began)
+
+
+async def _read_one(scope: Scope, look: Look) -> Reading:
+    try:
+        (item, checks, ci), comments = await asyncio.gather(_item_with_ci(scope, look), _thread(scope, look))
+    except Gone:
+        return Reading(ref=look.ref, item=None)
+    return Reading(ref=look.ref, item=item, comments=comments, checks=checks, ci=ci)
+
+
+async def _thread(scope: Scope, look: Look) -> list[Comment] | None:
+    if not look.thread:
+        return None
+    return admitted(await scope.forge(look.ref.repo).comments(look.ref), look.ref.repo, look.guest, scope.policy)
+
+
+async def _item_with_ci(scope: Scope, look: Look) -> tuple[Issue | MergeRequest, list[Check], Ci | None]:
+    item = await read_item(scope, look.ref)
+    if not look.ci or not isinstance(item, MergeRequest):
+        return item, [], None
+    forge, spec = scope.forge(look.ref.repo), scope.policy.repository(look.ref.repo)
+    try:
+        if item.state == "open":
+            required = spec.ci.required_checks or await forge.required_checks(item.base_branch)
+            checks = await forge.checks(item.head_sha, item.ref.number)
+            return item, checks, fold(item.head_sha, checks, required, spec.ci.required)
+        if item.state == "merged" and item.merge_commit and spec.deploy.mode == "checks":
+            checks = await forge.checks(item.merge_commit)
+            return item, checks, fold(item.merge_commit, checks, spec.deploy.checks)
+    except Gone:
+        pass  # The commit or the base branch went while we were reading. The item did not, and CI stays unknown.
+    return item, [], None

@@ -1,0 +1,101 @@
+"""Finding or starting the Task for an item, on a webhook's word or the sweep's."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from activities.reading import read_item
+from activities.scope import Scope
+from forges.errors import Denied, Gone, Unavailable
+from rules import names, routing
+from rules.facts import Hint
+from rules.sweep import Route, Sweep, Swept, Watch, advance
+from rules.task.events import hint_message
+from rules.task.minting import Seed
+
+
+class StillEnding(Exception):
+    """The item's Task is over but has writes left to make. What comes next depends on them."""
+
+
+async def _forward(scope: Scope, hint: Hint, tasks: list[str]) -> bool:
+    for name in tasks:
+        standing = await scope.workflows.standing(name)
+        if standing and standing.closed_at is None:
+            if standing.alive and await scope.workflows.signal(name, hint_message(hint), hint):
+                return True
+            raise StillEnding(name)
+    return False
+
+
+async def _mint(scope: Scope, hint: Hint, before: routing.Before | None) -> Seed | None:
+    assert hint.ref
+    began = datetime.now(UTC)
+    try:
+        item, thread = await asyncio.gather(read_item(scope, hint.ref), scope.forge(hint.repo).comments(hint.ref))
+    except Gone:
+        return None
+    standings = [await scope.workflows.standing(name) for name in names.tasks_named_for(hint.ref)]
+    endings = [routing.ending_on(thread, scope.policy), *(standing.ending for standing in standings if standing)]
+    # Of two records of one end, Temporal's comes later here, and wins: the status comment may be a write behind.
+    earlier = max(reversed([ending for ending in endings if ending]), key=lambda ending: ending.at, default=None)
+    seed = routing.seed_for(routing.Arrival(hint, item, thread, before, earlier, scope.policy, began))
+    if seed:
+        await scope.workflows.mint(scope.project, seed, endings)
+    return seed
+
+
+async def route(scope: Scope, job: Route) -> None:
+    hint = job.hint
+    if hint.ref is None or not _is_enrolled(scope, hint.repo):
+        return
+    try:
+        if not await _forward(scope, hint, names.tasks_named_for(hint.ref)):
+            await _mint(scope, hint, job.before)
+    except Denied as error:
+        # No Task exists yet that could park, so the event waits here for the token to be mended.
+        raise Unavailable(str(error)) from error
+
+
+def _is_enrolled(scope: Scope, repo: str) -> bool:
+    return scope.project in scope.services.catalog.tenants and repo in scope.policy.repositories
+
+
+async def sweep(scope: Scope, job: Sweep) -> Swept:
+    if not _is_enrolled(scope, job.repo):
+        return Swept(watch=job.watch, next_in=None)
+    policy, forge, watch = scope.policy, scope.forge(job.repo), job.watch
+    url = policy.repository(job.repo).url
+    if watch is None or watch.url != url:
+        census = await forge.census()
+        return Swept(watch=Watch(url=url, census=census, cursor=census.now), next_in=policy.sweep_seconds)
+
+    watch, hints = advance(watch, await forge.changes(watch.since))
+    unowned = dict.fromkeys(watch.backlog)
+    for hint in hints:
+        if not await _forward_swept(scope, hint, job.owners):
+            unowned[hint] = None
+    room, backlog = policy.spec.max_new_tasks_per_sweep, []
+    for hint in unowned:
+        assert hint.ref
+        if room == 0:
+            backlog.append(hint)
+            continue
+        try:
+            if not await _forward(scope, hint, _candidates(hint, job.owners)):
+                seed = await _mint(scope, hint, routing.before_enrolment(hint.ref, watch.census))
+                room -= seed is not None and not seed.parked
+        except StillEnding:
+            backlog.append(hint)
+    return Swept(watch=watch.model_copy(update={"backlog": backlog}), next_in=policy.sweep_seconds)
+
+
+def _candidates(hint: Hint, owners: dict[str, str]) -> list[str]:
+    assert hint.ref
+    return [*filter(None, [owners.get(routing.claim_key(hint.ref))]), *names.tasks_named_for(hint.ref)]
+
+
+async def _forward_swept(scope: Scope, hint: Hint, owners: dict[str, str]) -> bool:
+    try:
+        return await _forward(scope, hint, _candidates(hint, owners))
+    except StillEnding:
+        return False

@@ -1,0 +1,44 @@
+"""Starting, watching and stopping runs, with whichever runner this worker has."""
+
+from dataclasses import dataclass
+
+from activities.runners.base import Launch, Runner
+from activities.scope import Scope
+from rules.admission import Audit
+from rules.runs import Exit
+from rules.task import effects
+
+
+@dataclass(frozen=True)
+class Runs:
+    runner: Runner
+
+    async def start(self, scope: Scope, effect: effects.StartRun) -> None:
+        services, agent = scope.services, scope.policy.agent(effect.repo)
+        token = services.tokens.sign(effect.run)
+        await self.runner.start(Launch(run=effect.run, gateway_url=services.settings.url, token=token, agent=agent))
+
+    async def watch(self, scope: Scope, effect: effects.WatchRun) -> Exit | str:
+        news = await self.runner.watch(effect.run, effect.known)
+        return _masked(scope, news) if isinstance(news, Exit) else news
+
+    async def stop(self, scope: Scope, effect: effects.StopRun) -> Exit:
+        return _masked(scope, await self.runner.stop(effect.run, effect.grace))
+
+    async def discard(self, scope: Scope, effect: effects.Discard) -> None:
+        await self.runner.discard(effect.task, effect.incarnation)
+
+    async def audit(self, scope: Scope, job: Audit) -> list[str]:
+        """The demands whose Task is no more. A slot is held until its process is gone, so their runs are stopped."""
+        lost = []
+        for demand in job.demands:
+            standing = await scope.workflows.standing(demand.task)
+            if standing is None or standing.closed_at or standing.memo.incarnation != demand.serial[0]:
+                if demand.want:
+                    await self.runner.stop(demand.want.run, grace=0)
+                lost.append(demand.key)
+        return lost
+
+
+def _masked(scope: Scope, end: Exit) -> Exit:
+    return end.model_copy(update={"detail": scope.mask(end.detail)})

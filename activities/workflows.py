@@ -1,0 +1,183 @@
+"""Talking to workflows from outside, for the gateway and the activities alike."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, cast
+
+from temporalio.client import (
+    Client,
+    WorkflowExecution,
+    WorkflowExecutionStatus,
+    WorkflowQueryRejectedError,
+    WorkflowUpdateFailedError,
+)
+from temporalio.common import (
+    QueryRejectCondition,
+    SearchAttributeKey,
+    SearchAttributePair,
+    TypedSearchAttributes,
+    WorkflowIDConflictPolicy,
+)
+from temporalio.service import RPCError, RPCStatusCode
+
+from rules import names
+from rules.admission import ProjectMemory
+from rules.facts import Fact, Hint, Ref
+from rules.occasions import Occasion
+from rules.render import resources
+from rules.render.resources import Memo
+from rules.replies import Reply, run_is_over
+from rules.routing import claim_key
+from rules.sweep import RepositoryMemory
+from rules.task.events import hint_message
+from rules.task.journal import Entry
+from rules.task.minting import Seed, first_memory
+from rules.task.state import Ending, TaskState
+from rules.text import literal
+
+PATIENCE = timedelta(seconds=20)
+RUNNING = "ExecutionStatus = 'Running'"
+
+
+class Context(Fact):
+    task: TaskState
+    notes: list[Entry]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What Temporal knows of a Task without waking it."""
+
+    memo: Memo
+    closed_at: datetime | None
+
+    @classmethod
+    async def of(cls, execution: WorkflowExecution) -> "Standing":
+        running = execution.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+        return cls(Memo.model_validate(await execution.memo()), None if running else execution.close_time)
+
+    @property
+    def alive(self) -> bool:
+        return self.closed_at is None and self.memo.ending is None
+
+    @property
+    def ending(self) -> Ending | None:
+        if self.memo.ending or self.closed_at is None:
+            return self.memo.ending
+        # It was terminated, and could record nothing.
+        return Ending(incarnation=self.memo.incarnation, at=self.closed_at, left_open=True)
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    """Skips the rest of the block if the workflow does not exist, or no longer runs."""
+    try:
+        yield
+    except (WorkflowQueryRejectedError, WorkflowUpdateFailedError):
+        pass
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise
+
+
+def tasks_query(*clauses: str, **attributes: str | None) -> str:
+    equal = [f"Tatara{name} = {json.dumps(value)}" for name, value in attributes.items() if value]
+    return " AND ".join(["WorkflowType = 'Task'", "ExecutionStatus != 'ContinuedAsNew'", *clauses, *equal])
+
+
+@dataclass(frozen=True)
+class Workflows:
+    client: Client
+    task_queue: str
+
+    async def signal(self, task: str, name: str, payload: object) -> bool:
+        """Whether there was a running workflow to take it."""
+        with _unless_gone():
+            await self.client.get_workflow_handle(task).signal(name, payload, rpc_timeout=PATIENCE)
+            return True
+        return False
+
+    async def ask(self, task: str, name: str, payload: object) -> Reply:
+        # An update's own time-out covers one poll, and the SDK polls for ever.
+        async with asyncio.timeout(PATIENCE.total_seconds()):
+            with _unless_gone():
+                handle = self.client.get_workflow_handle(task)
+                return cast(Reply, await handle.execute_update(name, payload, result_type=Reply))
+        return run_is_over().reply
+
+    async def query(self, workflow: str, name: str, returns: Any, *arguments: object, **options: Any) -> Any:
+        with _unless_gone():
+            handle = self.client.get_workflow_handle(workflow)
+            return await handle.query(name, args=arguments, result_type=returns, rpc_timeout=PATIENCE, **options)
+
+    async def context(self, task: str) -> Context | None:
+        """None unless the Task is running."""
+        only_running = QueryRejectCondition.NOT_OPEN
+        return cast(Context | None, await self.query(task, "context", Context, reject_condition=only_running))
+
+    async def standing(self, task: str) -> Standing | None:
+        with _unless_gone():
+            description = await self.client.get_workflow_handle(task).describe(rpc_timeout=PATIENCE)
+            return await Standing.of(description) if description.workflow_type == "Task" else None
+        return None
+
+    async def tasks(self, query: str, limit: int | None = None) -> AsyncIterator[Standing]:
+        async for execution in self.client.list_workflows(query, limit=limit, rpc_timeout=PATIENCE):
+            yield await Standing.of(execution)
+
+    async def owner(self, project: str, ref: Ref) -> Context | None:
+        claimant = await self.query(names.repository_workflow(project, ref.repo), "owner", str | None, claim_key(ref))
+        return await self.context(claimant or names.task_of(ref))
+
+    async def hint(self, project: str, hint: Hint) -> None:
+        if not (hint.ref and await self.signal(names.task_of(hint.ref), hint_message(hint), hint)):
+            await self.tell_repository(project, hint.repo, "hint", hint)
+
+    async def mint(self, project: str, seed: Seed, earlier: Sequence[Ending | None] = ()) -> None:
+        """Starts the Task, unless one of its name is running."""
+        incarnation = 1 + max((ending.incarnation for ending in earlier if ending), default=0)
+        memory = first_memory(seed, project, incarnation, datetime.now(UTC))
+        task = TaskState.model_validate(memory.state)
+        attributes = [
+            SearchAttributePair(SearchAttributeKey.for_keyword(name), value)
+            for name, value in resources.attributes(task).items()
+            if value
+        ]
+        await self._start(
+            "Task",
+            seed.name,
+            memory,
+            memo=resources.memo(task).model_dump(mode="json"),
+            search_attributes=TypedSearchAttributes(attributes),
+            static_summary=literal(task.title, 150),
+        )
+
+    async def tell_project(self, project: str, signal: str, *arguments: object) -> None:
+        memory = ProjectMemory(project=project)
+        await self._start(
+            "Project", names.project_workflow(project), memory, start_signal=signal, start_signal_args=arguments
+        )
+
+    async def tell_repository(self, project: str, repo: str, signal: str, *arguments: object) -> None:
+        name, memory = names.repository_workflow(project, repo), RepositoryMemory(project=project, repo=repo)
+        await self._start("Repository", name, memory, start_signal=signal, start_signal_args=arguments)
+
+    async def trigger(self, occasion: Occasion) -> str:
+        name = names.trigger_workflow(occasion.project, f"{occasion.origin}{occasion.suffix}")
+        await self._start("Trigger", name, occasion)
+        return name
+
+    async def _start(self, kind: str, name: str, argument: object, **options: Any) -> None:
+        await self.client.start_workflow(
+            kind,
+            argument,
+            id=name,
+            task_queue=self.task_queue,
+            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+            rpc_timeout=PATIENCE,
+            **options,
+        )

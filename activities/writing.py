@@ -1,0 +1,131 @@
+"""Writes to the forge. Each looks for its own marker first, so that a repeat finds the write and does not redo it."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from activities.scope import Scope
+from forges.errors import Denied, Gone, Invalid
+from rules import names
+from rules.facts import Comment, Issue, MergeRequest, MergeResult, Ref
+from rules.markers import already_written, marker_in
+from rules.render.status import STATE_LABELS
+from rules.task import effects
+from rules.task.journal import Posting
+from rules.task.minting import proposal_seed, takeover_seed
+from rules.task.sightings import comment_hash
+
+
+async def _comment_once(scope: Scope, ref: Ref, body: str, in_reply_to: str | None = None) -> Comment:
+    forge = scope.forge(ref.repo)
+    return already_written(body, await forge.comments(ref), scope.policy) or await forge.comment(ref, body, in_reply_to)
+
+
+def _posting(ref: Ref, comment: Comment) -> Posting:
+    return Posting(ref=ref, id=comment.id, url=comment.url, order=comment.order, text_hash=comment_hash(comment))
+
+
+async def post(scope: Scope, effect: effects.Post) -> Posting:
+    return _posting(effect.ref, await _comment_once(scope, effect.ref, effect.body, effect.in_reply_to))
+
+
+async def post_plan(scope: Scope, effect: effects.PostPlan) -> list[Posting]:
+    return [_posting(ref, await _comment_once(scope, ref, effect.body)) for ref in effect.refs]
+
+
+async def post_review(scope: Scope, effect: effects.PostReview) -> None:
+    forge = scope.forge(effect.ref.repo)
+    if not already_written(effect.body, await forge.comments(effect.ref), scope.policy):
+        await forge.review(effect.ref.number, effect.sha, effect.body, effect.findings)
+
+
+async def post_status(scope: Scope, effect: effects.PostStatus) -> str | None:
+    forge = scope.forge(effect.ref.repo)
+    if isinstance(effect, effects.EditStatus) and effect.comment:
+        with suppress(Gone):
+            await forge.edit_comment(effect.ref, effect.comment, effect.body)
+            return None
+    comment = await _comment_once(scope, effect.ref, effect.body)
+    if comment.body.strip() != effect.body:
+        await forge.edit_comment(effect.ref, comment.id, effect.body)
+    return comment.id
+
+
+async def set_labels(scope: Scope, effect: effects.SetLabels) -> None:
+    wanted, unwanted = [effect.label] if effect.label else [], [old for old in STATE_LABELS if old != effect.label]
+    await scope.forge(effect.ref.repo).relabel(effect.ref.number, wanted, unwanted)
+
+
+async def open_mr(scope: Scope, effect: effects.OpenMr) -> MergeRequest:
+    forge = scope.forge(effect.repo)
+    base = (await forge.info()).default_branch
+    found = await forge.find_merge_request(effect.branch, base)
+    if found and not (found.author and scope.policy.is_bot(found.author.login)):
+        raise Invalid(f"Someone else has opened {found.url} from this branch. Ask them to close it.")
+    opened = found or await forge.open_merge_request(effect.branch, base, effect.title, effect.body)
+    return opened.model_copy(update={"body": "", "labels": ()})
+
+
+async def describe_mr(scope: Scope, effect: effects.DescribeMr) -> None:
+    await scope.forge(effect.ref.repo).edit(effect.ref, effect.title, effect.body)
+
+
+async def _issue_once(scope: Scope, effect: effects.CreateIssue) -> Issue:
+    forge, policy = scope.forge(effect.repo), scope.policy
+    recent = await forge.issues("all", 50, 1, author=policy.spec.scm.bot_login)
+    return already_written(effect.body, recent, policy) or await forge.create_issue(effect.title, effect.body)
+
+
+async def create_issue(scope: Scope, effect: effects.CreateIssue) -> Issue:
+    return (await _issue_once(scope, effect)).model_copy(update={"body": "", "labels": ()})
+
+
+async def propose(scope: Scope, effect: effects.Propose) -> Issue:
+    issue = await _issue_once(scope, effect)
+    if await scope.workflows.standing(names.task_of(issue.ref)) is None:
+        await scope.workflows.mint(scope.project, proposal_seed(issue, effect, datetime.now(UTC)))
+    if effect.labels:
+        with suppress(Denied, Gone, Invalid):
+            await scope.forge(effect.repo).relabel(issue.ref.number, effect.labels, [])
+    return issue.model_copy(update={"body": ""})
+
+
+async def edit_issue(scope: Scope, effect: effects.EditIssue) -> None:
+    forge = scope.forge(effect.ref.repo)
+    issue = await forge.issue(effect.ref.number)
+    if not (issue.author and scope.policy.is_bot(issue.author.login)):
+        raise Invalid(f"{effect.ref} was written by a person. Comment on it instead.")
+    marker = marker_in(issue.body, sealed=False)
+    await forge.edit(effect.ref, effect.title, marker.stamp(effect.body) if marker and effect.body else effect.body)
+
+
+async def close_issue(scope: Scope, effect: effects.CloseIssue) -> None:
+    if effect.comment:
+        await _comment_once(scope, effect.ref, effect.comment)
+    await scope.forge(effect.ref.repo).close_issue(effect.ref.number)
+
+
+async def close_unapproved(scope: Scope, effect: effects.CloseUnapproved) -> None:
+    owner = await scope.workflows.owner(scope.project, effect.ref)
+    if owner and owner.task.has_approved(effect.ref):
+        raise Invalid(f"{effect.ref} has been approved meanwhile.")
+    if (await scope.forge(effect.ref.repo).issue(effect.ref.number)).state == "open":
+        await close_issue(scope, effect)
+
+
+async def hand_over(scope: Scope, effect: effects.HandOver) -> None:
+    seed = takeover_seed(effect)
+    earlier = await scope.workflows.standing(seed.name)
+    await scope.workflows.mint(scope.project, seed, [earlier.ending if earlier else None])
+
+
+async def merge(scope: Scope, effect: effects.Merge) -> MergeResult:
+    return await scope.forge(effect.ref.repo).merge(effect.ref.number, effect.sha, scope.policy.spec.scm.merge_method)
+
+
+async def dequeue(scope: Scope, effect: effects.Dequeue) -> None:
+    await scope.forge(effect.ref.repo).dequeue(effect.ref.number)
+
+
+async def rerun(scope: Scope, effect: effects.Rerun) -> None:
+    for job in effect.jobs:
+        await scope.forge(effect.repo).rerun(job)

@@ -1,0 +1,29 @@
+"""The `tatara` command. Each subcommand imports what it needs only when it runs."""
+
+from typing import Annotated
+
+import typer
+
+from cli import serving
+
+app = typer.Typer(
+    help="Takes a forge issue to merged code.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def demo(
+    auto: Annotated[bool, typer.Option("--auto", help="Play the maintainer too, and exit at the merge.")] = False,
+    live: Annotated[bool, typer.Option("--live", help="Use a real model, with ANTHROPIC_API_KEY.")] = False,
+) -> None:
+    """Watch an issue become a merged pull request, on this machine, with no account."""
+    from cli.demo import story
+
+    story.demo(auto, live)
+
+
+for command in (serving.up, serving.gateway, serving.worker):
+    app.command()(command)

@@ -1,0 +1,137 @@
+"""The Task API, for people and their scripts."""
+
+import asyncio
+from base64 import urlsafe_b64encode
+from typing import Annotated, Literal, cast
+
+from fastapi import APIRouter, Depends, Query, Request
+from pydantic import Base64UrlBytes, TypeAdapter
+from temporalio.client import WorkflowFailureError
+
+from activities.scope import Services
+from activities.workflows import PATIENCE, RUNNING, Standing, tasks_query
+from crds.base import NAME
+from crds.task import Task
+from crds.vocabulary import Origin, ParkReason, State
+from gateway.requests import body_of, parsed, require_bearer
+from gateway.transcripts import Page, Transcripts
+from rules import names
+from rules.admission import Expense
+from rules.facts import Fact
+from rules.occasions import ON_DEMAND, Launched, Occasion
+from rules.replies import Refusal
+from rules.routing import item_at
+from rules.task.events import Switch
+
+LAUNCH_SECONDS = 10
+NameFilter = Annotated[str | None, Query(pattern=NAME)]
+_SWITCH = TypeAdapter(Switch)
+
+
+class TaskList(Fact):
+    items: list[Task]
+    next: str | None
+
+
+def _as_it_stands(task: Task, standing: Standing) -> Task:
+    if standing.closed_at is None or task.status.state.terminal:
+        return task
+    words = {"waiting_for": "Nothing: it was terminated in Temporal. A maintainer's comment starts it afresh."}
+    return task.model_copy(update={"status": task.status.model_copy(update=words)})
+
+
+def router(services: Services, transcripts: Transcripts) -> APIRouter:
+    workflows = services.workflows
+
+    async def admin(request: Request) -> None:
+        require_bearer(request, services.settings.admin_secret, "admin")
+
+    routes = APIRouter(prefix="/api", dependencies=[Depends(admin)])
+
+    async def find(name: str) -> Standing:
+        if standing := await workflows.standing(name) if len(name) <= names.MAX_NAME else None:
+            return standing
+        raise Refusal(404, "unknown-task", "There is no such Task. `tatara tasks --all` lists them.")
+
+    def known(project: str) -> str:
+        if project not in services.catalog.tenants:
+            raise Refusal(404, "unknown-project", f"The Projects are: {', '.join(services.catalog.tenants)}.")
+        return project
+
+    @routes.get("/tasks")
+    async def list_tasks(
+        project: NameFilter = None,
+        repository: NameFilter = None,
+        kind: Origin | None = None,
+        state: State | None = None,
+        park_reason: Annotated[ParkReason | None, Query(alias="parkReason")] = None,
+        open: bool = False,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+        cursor: Base64UrlBytes | None = None,
+    ) -> TaskList:
+        filters = {
+            "Project": project,
+            "Repository": repository,
+            "Kind": kind,
+            "State": state,
+            "ParkReason": park_reason,
+        }
+        query = tasks_query(*([RUNNING] if open else []), **filters)
+        pages = workflows.client.list_workflows(query, page_size=limit, next_page_token=cursor, rpc_timeout=PATIENCE)
+        await pages.fetch_next_page()
+        standings = [await Standing.of(execution) for execution in pages.current_page or []]
+        token = pages.next_page_token
+        items = [_as_it_stands(standing.memo.task, standing) for standing in standings]
+        return TaskList(items=items, next=urlsafe_b64encode(token).decode() if token else None)
+
+    @routes.get("/tasks/{name}")
+    async def get_task(name: str) -> Task:
+        standing = await find(name)
+        return _as_it_stands(await workflows.query(name, "status", Task) or standing.memo.task, standing)
+
+    @routes.get("/tasks/{name}/transcript")
+    async def transcript(name: str, offset: Annotated[int, Query(ge=0, lt=2**40)] = 0) -> Page:
+        return await asyncio.to_thread(transcripts.read, name, (await find(name)).memo.incarnation, offset)
+
+    @routes.post("/tasks/{name}/{switch}")
+    async def flip(name: str, switch: Literal["park", "unpark"], request: Request) -> Task:
+        reason = parsed(await body_of(request, 1) or b"{}", _SWITCH, "bad-reason")
+        if not (await find(name)).alive:
+            raise Refusal(409, "task-over", "This Task has ended.")
+        await workflows.ask(name, switch, reason)
+        return await get_task(name)
+
+    @routes.get("/owner")
+    async def owner(url: str) -> dict[str, str]:
+        """The Task for the issue or merge request at this address."""
+        for project, tenant in services.catalog.tenants.items():
+            if ref := item_at(url, tenant.policy):
+                live = await workflows.owner(project, ref)
+                for name in [live.task.name] if live else names.tasks_named_for(ref):
+                    if await workflows.standing(name):
+                        return {"name": name}
+        raise Refusal(404, "unknown-task", "No Task owns an issue or a merge request at that address.")
+
+    @routes.get("/projects")
+    async def projects() -> dict[str, list[str]]:
+        return {"items": list(services.catalog.tenants)}
+
+    @routes.get("/projects/{project}/expenses")
+    async def expenses(project: str) -> dict[str, list[Expense]]:
+        return {"items": await workflows.query(names.project_workflow(known(project)), "expenses", list[Expense]) or []}
+
+    @routes.post("/projects/{project}/run/{kind}")
+    async def run(project: str, kind: str) -> Launched:
+        if kind not in ON_DEMAND:
+            raise Refusal(422, "unknown-kind", f"These can be run on demand: {', '.join(ON_DEMAND)}.")
+        trigger = await workflows.trigger(Occasion(project=known(project), origin=Origin(kind)))
+        result = workflows.client.get_workflow_handle(trigger, result_type=Launched).result()
+        try:
+            # A brainstorm waits for a whole refine Task first.
+            return cast(Launched, await asyncio.wait_for(result, 1 if kind == Origin.BRAINSTORM else LAUNCH_SECONDS))
+        except TimeoutError:
+            return Launched(task=None, pending=True)
+        except WorkflowFailureError as error:
+            raise Refusal(502, "launch-failed", str(error.cause.__cause__ or error.cause)) from None
+
+    return routes

@@ -1,0 +1,31 @@
+"""Reading a request's body and its bearer token."""
+
+import hmac
+from typing import TypeVar
+
+from fastapi import Request
+from pydantic import TypeAdapter, ValidationError
+
+from gateway.relays.exchange import limited_body, run_token
+from rules.replies import Refusal
+from rules.tools.table import faults_in
+
+T = TypeVar("T")
+MEGABYTE = 2**20
+
+
+async def body_of(request: Request, megabytes: int) -> bytes:
+    too_large = Refusal(413, "too-large", f"The body may hold {megabytes} MB at most.")
+    return b"".join([chunk async for chunk in limited_body(request, megabytes * MEGABYTE, too_large)])
+
+
+def parsed(body: bytes, shape: TypeAdapter[T], reason: str) -> T:
+    try:
+        return shape.validate_json(body)
+    except ValidationError as error:
+        raise Refusal(422, reason, faults_in(error)) from None
+
+
+def require_bearer(request: Request, secret: str | None, which: str) -> None:
+    if not secret or not hmac.compare_digest(run_token(request).encode(), secret.encode()):
+        raise Refusal(401, "bad-token", f"Send the {which} token as a bearer token.")

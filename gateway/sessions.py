@@ -1,0 +1,101 @@
+"""Who is calling: from a run's token to its Task, and what that run may see and say."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from cachetools import TTLCache
+from prometheus_client import Counter
+
+from activities.scope import Scope, Services
+from activities.workflows import Context
+from gateway.errors import refusing
+from rules.admission import Expense
+from rules.replies import Refusal, Reply, run_is_over
+from rules.runs import Charge, RunId
+from rules.task import events
+from rules.task.state import TaskState
+from rules.text import one_line
+
+CONTEXT_SECONDS = 1
+TOKENS = Counter("tatara_model_tokens_total", "Tokens that agents used.", ["project", "kind", "type"])
+COST = Counter("tatara_model_cost_usd_total", "What agents' model requests cost.", ["project", "kind"])
+
+
+@dataclass(frozen=True)
+class Session(Scope):
+    run: RunId
+    token: str
+    context: Context
+    sessions: "Sessions"
+
+    @property
+    def task(self) -> TaskState:
+        return self.context.task
+
+    async def send(self, event: events.FromRun, name: str | None = None) -> Reply:
+        """Raises if the Task refuses."""
+        with refusing():
+            reply = await self.workflows.ask(self.run.task, name or event.message, event)
+        self.sessions.forget(self.run)
+        if reply.status != 200:
+            raise Refusal(reply.status, **reply.body)
+        return reply
+
+    async def check_readable(self, repo: str) -> None:
+        with refusing():
+            readable = await self.may_read(self.task.home, repo)
+        if not readable:
+            raise Refusal(404, "unknown-repository", "That is not one of the repositories that repo_list gives.")
+
+    async def announce_push(self, repo: str, ref: str, sha: str) -> None:
+        await self.send(events.Push(run=self.run, repo=repo, ref=ref, sha=sha))
+
+    def base_branch(self, repo: str) -> str | None:
+        return next((mr.live.base_branch for mr in self.task.open_mrs if mr.live.ref.repo == repo), None)
+
+    def check_budget(self) -> None:
+        if self.task.spend.usd >= self.task.budget(self.policy):
+            raise Refusal(402, "budget-exhausted", "This Task has spent its budget.")
+
+    async def charge(self, charge: Charge) -> None:
+        run, spend = self.run, charge.spend
+        COST.labels(run.project, run.kind).inc(spend.usd)
+        for name, amount in spend.model_dump(by_alias=False, exclude={"usd"}).items():
+            TOKENS.labels(run.project, run.kind, name.removesuffix("_tokens")).inc(amount)
+        expense = Expense(
+            day=f"{datetime.now(UTC):%F}",
+            repository=self.task.home or "",
+            kind=run.kind,
+            model=one_line(charge.model, 60),
+            for_strangers=self.task.for_strangers,
+            spend=spend,
+        )
+        await self.workflows.signal(run.task, events.Charged.message, events.Charged(run=run, charge=charge))
+        self.sessions.forget(run)
+        await self.workflows.tell_project(run.project, "spent", expense)
+
+
+class Sessions:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._contexts: TTLCache[RunId, Context] = TTLCache(1000, CONTEXT_SECONDS)
+
+    def forget(self, run: RunId) -> None:
+        self._contexts.pop(run, None)
+
+    async def open(self, token: str, fresh: bool = True, lingering: bool = False) -> Session:
+        """With `lingering`, a run whose outcome is in may still call until its process is gone."""
+        run, workflows = self._services.tokens.verify(token), self._services.workflows
+        with refusing():
+            context = (None if fresh else self._contexts.get(run)) or await workflows.context(run.task)
+            current = context and (context.task.run if lingering else context.task.live_run)
+            if not context or not current or current.id != run:
+                raise run_is_over()
+            self._contexts.setdefault(run, context)
+            session, now = Session(self._services, run.project, run, token, context, self), datetime.now(UTC)
+            # Every call shows life, but the Task need only hear of it now and then.
+            quiet_for = (now - current.active_at).total_seconds()
+            if not current.stopping and quiet_for > min(60, session.policy.spec.agent.turn_timeout_seconds / 4):
+                current.active_at = now
+                await workflows.signal(run.task, events.Active.message, events.Active(run=run))
+        return session

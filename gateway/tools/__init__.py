@@ -1,0 +1,1 @@
+"""The agents' tools, served as MCP and as plain HTTP."""

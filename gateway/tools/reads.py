@@ -1,0 +1,157 @@
+"""The tools that only read. What intake drops reaches no agent through any of them."""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
+
+from activities.reading import read
+from activities.workflows import RUNNING, tasks_query
+from gateway.sessions import Session
+from rules.facts import Comment, Item, Ref
+from rules.gates.ci import newest
+from rules.render.bundle import bundle, conversation, described
+from rules.render.resources import task_resource
+from rules.replies import Refusal
+from rules.shell import Json
+from rules.task.events import Shown
+from rules.task.sightings import Look, Reading, snapshot
+from rules.text import MAX_TEXT, cut, printable, visible
+from rules.tools import arguments as a
+
+MAX_TASKS_LISTED = 500
+MAX_LOGS, LOG_TAIL = 5, 8000
+LISTED_BODY = 1000
+
+
+def clone_url(session: Session, repo: str) -> str:
+    return f"{session.services.settings.url}/git/{repo}.git"
+
+
+async def mark_shown(
+    session: Session, readings: Sequence[Reading], began: datetime, shown: Mapping[Ref, Collection[str]]
+) -> None:
+    await session.send(Shown(run=session.run, snapshot=snapshot(readings, session.policy, began, shown)))
+
+
+async def fresh_bundle(session: Session, all_notes: bool = False) -> tuple[str, list[Reading]]:
+    began = datetime.now(UTC)
+    readings = await read(session, session.task.looks(ci=True))
+    rendered = bundle(session.task, session.context.notes, readings, session.policy, all_notes)
+    await mark_shown(session, readings, began, rendered.shown)
+    return rendered.xml, readings
+
+
+async def task_context(session: Session, arguments: a.TaskContext) -> Json:
+    return {"bundle": (await fresh_bundle(session, arguments.notes == "all"))[0]}
+
+
+async def task_get(session: Session, _: a.NoArguments) -> Json:
+    return task_resource(session.task).model_dump(mode="json")
+
+
+async def project_get(session: Session, _: a.NoArguments) -> Json:
+    policy = session.policy
+    public = {"budget", "auto_approve_max_significance", "documentation", "upgrade_policy"}
+    return {
+        "name": policy.name,
+        "provider": policy.spec.scm.provider,
+        "botLogin": policy.spec.scm.bot_login,
+        "guidance": policy.spec.scm.guidance,
+        "maintainers": {repo: policy.maintainers(repo) for repo in await session.readable(session.task.home)},
+        **policy.spec.model_dump(mode="json", include=public),
+    }
+
+
+async def repo_list(session: Session, _: a.NoArguments) -> Json:
+    repos = await session.readable(session.task.home)
+    infos = await asyncio.gather(*(session.forge(repo).info() for repo in repos))
+    return {
+        "items": [
+            {
+                "name": repo,
+                "cloneUrl": clone_url(session, repo),
+                "defaultBranch": info.default_branch,
+                "private": info.private,
+            }
+            for repo, info in zip(repos, infos, strict=True)
+        ]
+    }
+
+
+async def task_list(session: Session, _: a.NoArguments) -> Json:
+    readable = {None, *await session.readable(session.task.home)}
+    found = session.workflows.tasks(tasks_query(RUNNING, Project=session.project), MAX_TASKS_LISTED)
+    tasks = [standing.memo.task async for standing in found if standing.memo.task.spec.repository_ref in readable]
+    return {"items": [task.model_dump(mode="json", exclude_defaults=True) for task in tasks]}
+
+
+def comment_json(comment: Comment, ref: Ref, session: Session) -> Json:
+    about = {key: value for key, value in described(comment, ref.repo, session.policy).items() if value is not None}
+    return {"repo": ref.repo, "number": ref.number, **about, "body": cut(visible(comment.body))}
+
+
+def _may_see(session: Session, item: Item) -> bool:
+    return session.task.owned(item.ref) is not None or session.policy.passes_intake(item.ref.repo, item.author)
+
+
+def _item_json(item: Item, limit: int) -> Json:
+    words = {"title": visible(item.title), "body": cut(visible(item.body), limit)}
+    about = {"repo": item.ref.repo, "number": item.ref.number, "author": item.author.login if item.author else ""}
+    return about | item.model_dump(mode="json", exclude={"ref", "author", "fetch_ref"}) | words
+
+
+async def scm_read(session: Session, query: a.ScmRead) -> Json:
+    forge, page = session.forge(query.repo), int(query.cursor or 1)
+
+    def paged(items: Sequence[Json], more: bool) -> Json:
+        return {"items": items, "next": str(page + 1) if more else None}
+
+    if query.number is None and query.kind != "commits":
+        listing = forge.issues if query.kind == "issues" else forge.merge_requests
+        found: Sequence[Item] = await listing(query.state, query.limit, page)
+        return paged([_item_json(i, LISTED_BODY) for i in found if _may_see(session, i)], len(found) == query.limit)
+
+    began = datetime.now(UTC)
+    reading = await _one(session, query, query.number) if query.number else None
+    if query.kind == "commits" or reading is None or reading.item is None:
+        commits = await forge.commits(query.number, query.limit, page)
+        described_commits = [
+            commit.model_dump() | {"message": cut(printable(commit.message), 4000)} for commit in commits
+        ]
+        return paged(described_commits, len(commits) == query.limit)
+    if query.kind == "ci":
+        return await _ci(session, reading)
+    if query.kind != "comments":
+        return paged([_item_json(reading.item, MAX_TEXT)], more=False)
+    thread = conversation(reading, session.policy)
+    comments = thread[(page - 1) * query.limit : page * query.limit]
+    if session.task.owned(reading.ref):
+        await mark_shown(session, [reading], began, {reading.ref: [comment.id for comment in comments]})
+    return paged([comment_json(c, reading.ref, session) for c in comments], len(thread) > page * query.limit)
+
+
+async def _one(session: Session, query: a.ScmRead, number: int) -> Reading:
+    is_mr = query.is_pr if query.kind == "comments" else query.kind != "issues"
+    ref = Ref(repo=query.repo, number=number, is_mr=is_mr)
+    owned = session.task.owned(ref)
+    look = Look(ref=ref, guest=owned.guest if owned else None, thread=query.kind == "comments", ci=query.kind == "ci")
+    [reading] = await read(session, [look])
+    if reading.item is None or not _may_see(session, reading.item):
+        raise Refusal(
+            404, "not-found", f"There is no {ref} that you may read. For a merge request's comments, set is_pr."
+        )
+    return reading
+
+
+async def _ci(session: Session, reading: Reading) -> Json:
+    checks, forge = newest(reading.checks), session.forge(reading.ref.repo)
+    failed = [check.job for check in checks if check.result == "failed" and check.job][:MAX_LOGS]
+    logs = {job: session.mask(printable(await forge.job_log(job)))[-LOG_TAIL:] for job in failed}
+    return {
+        "sha": reading.ci.sha if reading.ci else None,
+        "state": reading.ci.state if reading.ci else "missing",
+        "items": [
+            {"name": check.name, "result": check.result, "url": check.url, "log": logs.get(check.job or "")}
+            for check in checks
+        ],
+    }

@@ -1,0 +1,85 @@
+"""The two doors to the same tools: `POST /agent/{tool}`, and MCP at `/mcp`."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from pydantic import JsonValue, TypeAdapter
+from starlette.types import Receive, Scope, Send
+
+from crds.vocabulary import AgentKind
+from gateway.relays.exchange import run_token
+from gateway.requests import MEGABYTE, body_of, parsed
+from gateway.sessions import Session, Sessions
+from gateway.tools.serving import serve
+from rules.replies import Refusal
+from rules.shell import Json
+from rules.tools.table import tools_of
+
+MAX_CALL_MB = 1
+_OBJECT = TypeAdapter(dict[str, JsonValue])
+
+
+@cache
+def _listing(kind: AgentKind) -> list[types.Tool]:
+    return [
+        types.Tool(name=name, description=tool.description, input_schema=tool.arguments[kind].model_json_schema())
+        for name, tool in tools_of(kind).items()
+    ]
+
+
+def _session(context: ServerRequestContext[Any]) -> Session:
+    assert context.request
+    session: Session = context.request.state.session
+    return session
+
+
+async def _list_tools(context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
+    return types.ListToolsResult(tools=_listing(_session(context).run.kind))
+
+
+async def _call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
+    try:
+        result, failed = await serve(_session(context), call.name, call.arguments or {}), False
+    except Refusal as refusal:
+        result, failed = refusal.reply.body, True
+    text = result.get("bundle") or json.dumps(result, ensure_ascii=False)
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+
+
+def router(sessions: Sessions) -> APIRouter:
+    server = Server("tatara", on_list_tools=_list_tools, on_call_tool=_call_tool)
+    manager = StreamableHTTPSessionManager(
+        server, json_response=True, stateless=True, max_request_body_size=MAX_CALL_MB * MEGABYTE
+    )
+
+    class HandedToMcp(Response):
+        async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+            await manager.handle_request(scope, receive, send)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with manager.run():
+            yield
+
+    routes = APIRouter(lifespan=lifespan)
+
+    @routes.post("/mcp")
+    async def mcp(request: Request) -> Response:
+        request.state.session = await sessions.open(run_token(request))
+        return HandedToMcp()
+
+    @routes.post("/agent/{tool}")
+    async def plain(tool: str, request: Request) -> Json:
+        session = await sessions.open(run_token(request))
+        given = parsed(await body_of(request, MAX_CALL_MB) or b"{}", _OBJECT, "invalid-arguments")
+        return await serve(session, tool, given)
+
+    return routes

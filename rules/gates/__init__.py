@@ -1,0 +1,1 @@
+"""The gates: each takes facts and returns a decision with its reason."""

@@ -1,0 +1,182 @@
+"""The approval gate. The agent judges what a comment means; this checks everything else about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from crds.vocabulary import Significance
+from rules.facts import Comment, Fact, Ref
+from rules.policy import Policy, same_login
+from rules.task import journal
+from rules.task.journal import Entry
+from rules.task.sightings import Cited, Sighting, Snapshot
+from rules.task.state import Evidence, OwnedIssue, OwnedMr, TaskState
+from rules.text import one_line
+from rules.tools.outcomes import ImplementOutcome
+
+AUTO_APPROVER = "<tatara:auto>"
+
+
+class Fault(StrEnum):
+    """In the order in which they are checked."""
+
+    NO_LIVE_ISSUE = "no-live-issue"
+    PLAN_NOTE_MISSING = "plan-note-missing"
+    PLAN_NOTE_NOT_PLAN = "plan-note-not-plan"
+    NO_MAINTAINER_COMMENT = "no-maintainer-comment"
+    NO_CITATION = "no-citation"
+    CITATION_NOT_MAINTAINER = "citation-not-maintainer"
+    APPROVER_NOT_MAINTAINER = "approver-not-maintainer"
+    APPROVER_MISMATCH = "approver-mismatch"
+    COMMENT_EDITED = "comment-edited"
+    QUOTE_NOT_IN_COMMENT = "quote-not-in-comment"
+    EVIDENCE_REPLAYED = "evidence-replayed"
+    PLAN_HASH_MISMATCH = "plan-hash-mismatch"
+
+
+_ASK = "Ask for a new comment with submit_outcome(action=discuss)."
+GUIDANCE = {
+    Fault.NO_LIVE_ISSUE: "This Task has no open issue, so there is nothing to approve. Carry on with your assignment.",
+    Fault.PLAN_NOTE_MISSING: "No note has that id. Use the plan's id from the bundle, or write one with task_note.",
+    Fault.PLAN_NOTE_NOT_PLAN: "That note is not a plan. Use the id of a task_note whose kind is plan.",
+    Fault.NO_MAINTAINER_COMMENT: "No maintainer has commented on this issue, and nothing you cite can change that. "
+    "Ask for approval with submit_outcome(action=discuss).",
+    Fault.NO_CITATION: "None of the cited ids is a comment on this issue now. Cite one external_id for each issue.",
+    Fault.CITATION_NOT_MAINTAINER: 'The cited comment is not a maintainer\'s. Cite one marked maintainer="true".',
+    Fault.APPROVER_NOT_MAINTAINER: "approving_maintainer is not a maintainer. Give the cited comment's author.",
+    Fault.APPROVER_MISMATCH: "approving_maintainer wrote none of the cited comments. Give the author of one.",
+    Fault.COMMENT_EDITED: f"The comment was edited, and others than its author can edit it. {_ASK}",
+    Fault.QUOTE_NOT_IN_COMMENT: "The quote is not in the comment. Copy a stretch of it exactly.",
+    Fault.EVIDENCE_REPLAYED: f"That comment has been used before, or belongs to an earlier Task. {_ASK}",
+    Fault.PLAN_HASH_MISMATCH: "That is not the plan which stood on the issue when the maintainer wrote. Cite the plan "
+    "that did. If it has changed, or its comment was altered, post it with task_note and ask again with discuss.",
+}
+
+
+class Refused(Fact):
+    fault: Fault
+    issue: Ref | None = None
+
+
+class Granted(Fact):
+    plan: Entry
+    evidence: list[tuple[Ref, Evidence]]
+
+
+def spent_key(ref: Ref, comment_id: str) -> str:
+    return f"{ref}/{comment_id}"
+
+
+def within_ceiling(task: TaskState, policy: Policy) -> bool:
+    ceiling = policy.spec.auto_approve_max_significance
+    return ceiling != "off" and (task.significance or Significance.PATCH).rank <= Significance(ceiling).rank
+
+
+def maintainer_commented(issue: OwnedIssue, policy: Policy) -> bool:
+    return any(policy.is_maintainer(issue.live.ref.repo, remark.author) for remark in issue.thread.remarks)
+
+
+def is_cleared(issue: OwnedIssue, task: TaskState, policy: Policy) -> bool:
+    return issue.evidence is not None and (not issue.evidence.auto or within_ceiling(task, policy))
+
+
+def carve_out_applies(issue: OwnedIssue, seen: Sighting, task: TaskState, policy: Policy) -> bool:
+    """Only a brainstorm or an incident records a proposal's hash, and that hash covers the marker too."""
+    author = issue.live.author
+    return (
+        within_ceiling(task, policy)
+        and author is not None
+        and policy.is_bot(author.login)
+        and issue.proposal_hash == seen.text_hash
+        and not maintainer_commented(issue, policy)
+    )
+
+
+def standing_fault(comment: Comment, item: OwnedIssue | OwnedMr, task: TaskState, policy: Policy) -> Fault | None:
+    """Why a comment cannot grant anything, whatever it says."""
+    ref = item.live.ref
+    if not (comment.author and policy.is_maintainer(ref.repo, comment.author.login)):
+        return Fault.CITATION_NOT_MAINTAINER
+    if comment.edited:
+        return Fault.COMMENT_EDITED
+    if spent_key(ref, comment.id) in task.spent_comments or (item.earlier and item.earlier.covers(comment)):
+        return Fault.EVIDENCE_REPLAYED
+    return None
+
+
+def plan_before(comment: Comment, seen: Sighting, notes: Sequence[Entry]) -> str | None:
+    """The plan that the comment's author could see, or else the first after it. None if it was tampered with."""
+    postings = sorted(
+        ((posting, note) for note in notes for posting in note.postings if posting.ref == seen.ref),
+        key=lambda entry: entry[0].order,
+    )
+    earlier = [entry for entry in postings if entry[0].order < comment.order]
+    if not postings:
+        return None
+    posting, note = earlier[-1] if earlier else postings[0]
+    return note.body if seen.plans.get(posting.id) == posting.text_hash else None
+
+
+def judge(
+    claim: ImplementOutcome, task: TaskState, notes: Sequence[Entry], live: Snapshot, policy: Policy
+) -> Granted | Refused:
+    """All or nothing, over every open issue. `task` has taken `live` in, and `live` has each issue's thread."""
+    if not task.live_issues:
+        return Refused(fault=Fault.NO_LIVE_ISSUE)
+    plan = journal.find(notes, claim.plan_note_id)
+    if plan is None:
+        return Refused(fault=Fault.PLAN_NOTE_MISSING)
+    if plan.kind != "plan":
+        return Refused(fault=Fault.PLAN_NOTE_NOT_PLAN)
+
+    pinned = journal.find(notes, task.pinned_plan)
+    evidence = []
+    for issue in task.live_issues:
+        if pinned and pinned.body == plan.body and is_cleared(issue, task, policy):
+            continue
+        found = _Hearing(claim, task, notes, live, policy, plan).evidence_for(issue)
+        if isinstance(found, Fault):
+            return Refused(fault=found, issue=issue.live.ref)
+        evidence.append((issue.live.ref, found))
+    return Granted(plan=plan, evidence=evidence)
+
+
+@dataclass(frozen=True)
+class _Hearing:
+    claim: ImplementOutcome
+    task: TaskState
+    notes: Sequence[Entry]
+    live: Snapshot
+    policy: Policy
+    plan: Entry
+
+    def evidence_for(self, issue: OwnedIssue) -> Evidence | Fault:
+        seen = self.live.of(issue.live.ref)
+        assert seen is not None
+        if carve_out_applies(issue, seen, self.task, self.policy):
+            return Evidence(login=AUTO_APPROVER, comment_id="", created_at=self.live.taken_at, phrase="", auto=True)
+        if not maintainer_commented(issue, self.policy):
+            return Fault.NO_MAINTAINER_COMMENT
+        if not seen.cited:
+            return Fault.NO_CITATION
+        if faults := {fault for cited in seen.cited for fault in self._faults(cited, issue, seen) if fault}:
+            return next(fault for fault in Fault if fault in faults)
+        comment, phrase = seen.cited[-1].comment, seen.cited[-1].phrase
+        assert comment.author and phrase
+        return Evidence(
+            login=comment.author.login, comment_id=comment.id, created_at=comment.created_at, phrase=one_line(phrase)
+        )
+
+    def _faults(self, cited: Cited, issue: OwnedIssue, seen: Sighting) -> list[Fault | None]:
+        approver = self.claim.approving_maintainer
+        is_maintainer = any(self.policy.is_maintainer(i.live.ref.repo, approver) for i in self.task.live_issues)
+        authors = [c.comment.author for sighting in self.live.sightings for c in sighting.cited]
+        wrote_one = any(author and same_login(author.login, approver) for author in authors)
+        saw_plan = plan_before(cited.comment, seen, self.notes) == self.plan.body
+        return [
+            standing_fault(cited.comment, issue, self.task, self.policy),
+            None if is_maintainer else Fault.APPROVER_NOT_MAINTAINER,
+            None if wrote_one else Fault.APPROVER_MISMATCH,
+            None if cited.phrase else Fault.QUOTE_NOT_IN_COMMENT,
+            None if saw_plan else Fault.PLAN_HASH_MISMATCH,
+        ]

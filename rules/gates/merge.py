@@ -1,0 +1,132 @@
+"""The merge gate: given what the forge last showed, the one next thing to do on the way to merged and deployed."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from crds.vocabulary import ParkReason, StateReason
+from rules.facts import Mergeability
+from rules.policy import Policy
+from rules.task.state import OwnedMr, TaskState
+
+
+@dataclass(frozen=True)
+class Ruling:
+    why: str
+    """What the Task waits for, in words that follow "Waiting for"."""
+
+
+@dataclass(frozen=True)
+class Wait(Ruling):
+    gives_up: ParkReason
+    until: datetime | None = None
+    """When waiting alone may change the ruling."""
+
+
+@dataclass(frozen=True)
+class Blocked(Ruling):
+    reason: ParkReason
+
+
+@dataclass(frozen=True)
+class ReviewAgain(Ruling):
+    pass
+
+
+@dataclass(frozen=True)
+class Rework(Ruling):
+    cause: StateReason
+    uses_lap: bool = True
+
+
+@dataclass(frozen=True)
+class RerunCi(Ruling):
+    mr: OwnedMr
+
+
+@dataclass(frozen=True)
+class MergeNow(Ruling):
+    mr: OwnedMr
+
+
+@dataclass(frozen=True)
+class Deployed(Ruling):
+    mr: OwnedMr
+
+
+@dataclass(frozen=True)
+class AllDone(Ruling):
+    pass
+
+
+def focus(task: TaskState) -> OwnedMr | None:
+    """The merge request that everything else waits for."""
+    return next((mr for mr in [*task.merged_mrs, *task.open_mrs] if not mr.deployed), None)
+
+
+def rule(task: TaskState, policy: Policy) -> Ruling:
+    if moved := next((mr for mr in task.open_mrs if not mr.approved), None):
+        return ReviewAgain(f"a new review of {moved.live.ref}, which has changed")
+    if task.open_mrs and (unread := task.unread_from_maintainers(policy)):
+        ref, remark = unread[-1]
+        return Rework(f"an answer to {remark.author} on {ref}", StateReason.MAINTAINER_SPOKE, uses_lap=False)
+    mr = focus(task)
+    if mr is None:
+        return AllDone("the issues to be closed")
+    if mr.live.state == "merged":
+        return _deploy(mr, policy)
+    if closed := next((other for other in task.mrs if other.live.state == "closed"), None):
+        return Blocked(f"{closed.live.ref} to be reopened, or the others closed too", ParkReason.MERGE_BLOCKED)
+    return _merge(mr, policy)
+
+
+def _settled_at(mr: OwnedMr, policy: Policy) -> datetime:
+    unknown_checks = not (mr.ci and mr.ci.exhaustive)
+    return mr.commit_seen_at + timedelta(seconds=policy.repository(mr.live.ref.repo).ci.settle_seconds * unknown_checks)
+
+
+def _merge(mr: OwnedMr, policy: Policy) -> Ruling:
+    live, ci, timeout = mr.live, mr.ci, ParkReason.MERGE_TIMEOUT
+    ref, refused = live.ref, mr.refusal.outcome if mr.refusal else None
+    # After a rerun or a merge call, the forge needs a moment before what it shows is the answer.
+    pausing = mr.retry_at is not None and mr.as_of < mr.retry_at
+    if mr.human_merged_only:
+        return Blocked(f"a person to merge {ref}, as one has pushed to it", ParkReason.OWNERSHIP_LOST)
+    if live.mergeability is Mergeability.QUEUED:
+        return Wait(f"the merge queue to merge {ref}", timeout)
+    if live.mergeability is Mergeability.CONFLICT or refused == "conflict":
+        return Rework(f"the conflict between {ref} and {live.base_branch} to be resolved", StateReason.CONFLICT)
+    if mr.enqueued and not pausing:
+        return Rework(f"a fix for {ref}, which the merge queue ejected", StateReason.CI_RED)
+    if ci and ci.state == "red" and not pausing:
+        if ci.failed_jobs and mr.reruns < policy.repository(ref.repo).ci.retries:
+            return RerunCi(f"a second try of {ci.names} on {ref}", mr)
+        return Rework(f"a fix for the failed CI on {ref}: {ci.names}", StateReason.CI_RED)
+    if live.mergeability is Mergeability.BEHIND or refused == "behind":
+        return Rework(f"{ref} to be brought up to date with {live.base_branch}", StateReason.CONFLICT, uses_lap=False)
+    if live.draft:
+        return Blocked(f"{ref} to be marked ready, as it is a draft", ParkReason.MERGE_BLOCKED)
+    if ci is None or ci.state != "green":
+        gives_up = ParkReason.CI_MISSING if ci and ci.state == "missing" else timeout
+        return Wait(f"CI on {ref}{f': {ci.names}' if ci and ci.names else ''}", gives_up, mr.retry_at)
+    if mr.as_of < (settled := _settled_at(mr, policy)):
+        return Wait(f"any slower checks on {ref} to report", timeout, settled)
+    if live.mergeability is Mergeability.BLOCKED or refused == "blocked":
+        detail = live.blocker or (mr.refusal and mr.refusal.detail) or "it gives no reason"
+        return Blocked(f"the forge to allow merging {ref}: {detail}", ParkReason.MERGE_BLOCKED)
+    if pausing:
+        return Wait(f"the forge to be ready to merge {ref}", timeout, mr.retry_at)
+    return MergeNow(f"the merge of {ref}", mr)
+
+
+def _deploy(mr: OwnedMr, policy: Policy) -> Ruling:
+    ref, ci = mr.live.ref, mr.ci
+    why = f"the deploy of {ref}{f': {ci.names}' if ci and ci.names else ''}"
+    if policy.repository(ref.repo).deploy.mode == "none":
+        return Deployed(why, mr)
+    if ci and ci.state == "red":
+        return Blocked(f"the failed deploy of {ref} to turn green: {ci.names}", ParkReason.DEPLOY_BLOCKED)
+    if ci is None or ci.state != "green":
+        return Wait(why, ParkReason.DEPLOY_TIMEOUT)
+    if mr.as_of < (settled := _settled_at(mr, policy)):
+        return Wait(why, ParkReason.DEPLOY_TIMEOUT, settled)
+    return Deployed(why, mr)

@@ -1,0 +1,60 @@
+"""Hidden markers: how tatara recognises its own writes on a forge, so that a retry never repeats one."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal, TypeVar
+from urllib.parse import parse_qsl, urlencode
+
+from rules.facts import Comment, Fact, Item
+from rules.policy import Policy
+from rules.text import digest, unix_lines
+
+Kind = Literal["comment", "plan", "status", "review", "issue", "proposed-by", "refusal", "stand-down"]
+Written = TypeVar("Written", bound=Comment | Item)
+
+_PATTERN = re.compile(r"<!-- tatara-(?P<kind>[a-z-]+) (?P<fields>\S*) (?P<seal>[0-9a-f]{20}) -->")
+
+
+class Marker(Fact):
+    kind: str
+    fields: dict[str, str]
+
+    @property
+    def key(self) -> str | None:
+        return self.fields.get("key")
+
+    def stamp(self, text: str) -> str:
+        fields = urlencode(self.fields)
+        return f"{text.strip()}\n\n<!-- tatara-{self.kind} {fields} {_seal(text, self.kind, fields)} -->"
+
+
+def stamp(text: str, kind: Kind, **fields: str) -> str:
+    return Marker(kind=kind, fields=fields).stamp(text)
+
+
+def marker_in(text: str, sealed: bool = True) -> Marker | None:
+    """The text's marker, unless it or the text before it was altered."""
+    found = _PATTERN.search(text)
+    if not found or (sealed and found["seal"] != _seal(text[: found.start()], found["kind"], found["fields"])):
+        return None
+    return Marker(kind=found["kind"], fields=dict(parse_qsl(found["fields"])))
+
+
+def marked(writings: Iterable[Written], policy: Policy, kind: str) -> Iterator[tuple[Written, Marker]]:
+    for writing in writings:
+        marker = writing.author and policy.is_bot(writing.author.login) and marker_in(writing.body)
+        if marker and marker.kind == kind:
+            yield writing, marker
+
+
+def already_written(text: str, writings: Iterable[Written], policy: Policy) -> Written | None:
+    """The bot's earlier write of this stamped text, if there is one."""
+    wanted = marker_in(text)
+    assert wanted, "every write is stamped"
+    return next(
+        (writing for writing, marker in marked(writings, policy, wanted.kind) if marker.key == wanted.key), None
+    )
+
+
+def _seal(text: str, kind: str, fields: str) -> str:
+    return digest(unix_lines(text).strip(), kind, fields)

@@ -1,0 +1,48 @@
+"""Names of workflows and branches. A Task's name is its workflow id, and is valid in Kubernetes."""
+
+from crds.vocabulary import Origin
+from rules.facts import Ref
+from rules.text import digest
+
+MAX_NAME = 63
+
+
+def _fitted(stem: str, suffix: str) -> str:
+    name = f"{stem}-{suffix}"
+    if len(name) <= MAX_NAME:
+        return name
+    ending = f"{digest(name)[:8]}-{suffix}"
+    return f"{stem[: MAX_NAME - len(ending) - 1].rstrip('.-')}-{ending}"
+
+
+def task_of(ref: Ref) -> str:
+    return _fitted(ref.repo, f"{'pr' if ref.is_mr else 'issue'}-{ref.number}")
+
+
+def takeover_of(ref: Ref) -> str:
+    return _fitted(ref.repo, f"takeover-{ref.number}")
+
+
+def tasks_named_for(ref: Ref) -> list[str]:
+    return [takeover_of(ref), task_of(ref)] if ref.is_mr else [task_of(ref)]
+
+
+def project_task(project: str, origin: Origin, suffix: str) -> str:
+    return _fitted(project, f"{origin}-{suffix}")
+
+
+def branch_of(task: str, incarnation: int) -> str:
+    return f"tatara/{task}" if incarnation == 1 else f"tatara/{task}-take-{incarnation}"
+
+
+# A colon is in no Task's name, so these cannot collide with one.
+def project_workflow(project: str) -> str:
+    return f"project:{project}"
+
+
+def repository_workflow(project: str, repo: str) -> str:
+    return f"repository:{project}:{repo}"
+
+
+def trigger_workflow(project: str, subject: str) -> str:
+    return f"trigger:{project}:{subject}"

@@ -1,0 +1,186 @@
+"""The context bundle: a Task's issues, merge requests, threads and notes as XML, in which all text stays text."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from xml.sax.saxutils import escape, quoteattr
+
+from rules.facts import Comment, MergeRequest, Ref
+from rules.markers import marked
+from rules.policy import Policy
+from rules.task.journal import Entry, find, latest_plan
+from rules.task.sightings import Reading
+from rules.task.state import OwnedIssue, OwnedMr, TaskState
+from rules.task.threads import Attention
+from rules.text import CUT_NOTICE, cut, printable, visible
+
+RECENT_NOTES = 20
+TAG_BYTES = 200
+
+
+@dataclass(frozen=True)
+class Bundle:
+    xml: str
+    shown: dict[Ref, list[str]]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """A comment or a note. When the bundle is too large, the highest rank goes first, and within it the oldest."""
+
+    ref: Ref | None
+    id: str
+    rank: int
+    at: datetime
+    xml: str
+
+
+def tag(name: str, content: str | None = None, /, **attributes: object) -> str:
+    """`content` is XML already."""
+    words = {key: str(value).lower() if isinstance(value, bool) else value for key, value in attributes.items()}
+    rendered = "".join(
+        f" {key}={quoteattr(printable(str(value)))}" for key, value in words.items() if value is not None
+    )
+    return f"<{name}{rendered}/>" if content is None else f"<{name}{rendered}>{content}</{name}>"
+
+
+def _block(name: str, children: Iterable[str], /, **attributes: object) -> str:
+    return tag(name, "".join(f"\n{child}" for child in children if child) + "\n", **attributes)
+
+
+def _text(text: str, limit: int) -> str:
+    """Escaped, and at most `limit` bytes."""
+    text = cut(visible(text), limit)
+    while (size := len(escape(text).encode())) > limit:
+        text = cut(text, max(len(text) * limit // size, len(CUT_NOTICE)))
+    return escape(text)
+
+
+def is_unseen(comment: Comment, item: OwnedIssue | OwnedMr) -> bool:
+    return item.thread.attention_to(comment.id, comment.created_at) < Attention.READ
+
+
+def conversation(reading: Reading, policy: Policy) -> list[Comment]:
+    """The thread without status comments, which say nothing that an agent does not know."""
+    comments = reading.comments or []
+    status = {comment.id for comment, _ in marked(comments, policy, "status")}
+    return [comment for comment in comments if comment.id not in status]
+
+
+def described(comment: Comment, repo: str, policy: Policy) -> dict[str, object]:
+    login = comment.author.login if comment.author else ""
+    return {
+        "external_id": comment.id,
+        "author": login,
+        "maintainer": policy.is_maintainer(repo, login),
+        "tatara": policy.is_bot(login) or None,
+        "kind": comment.kind,
+        "at": comment.created_at.isoformat(),
+        "edited": comment.edited or None,
+        "path": comment.path,
+        "line": comment.line,
+    }
+
+
+def _comment_pieces(
+    reading: Reading, task: TaskState, notes: Sequence[Entry], policy: Policy, limit: int
+) -> list[_Piece]:
+    item, pieces = task.owned(reading.ref), []
+    plans = {posting.id: note.id for note in notes for posting in note.postings if posting.ref == reading.ref}
+    for comment in conversation(reading, policy):
+        about = described(comment, reading.ref.repo, policy)
+        unseen = item is not None and not about["tatara"] and is_unseen(comment, item)
+        rank = (0 if unseen else 2) if about["maintainer"] else (3 if unseen else 5)
+        xml = tag(
+            "comment", _text(comment.body, limit), **about, unseen=unseen or None, plan_note_id=plans.get(comment.id)
+        )
+        pieces.append(_Piece(reading.ref, comment.id, rank, comment.created_at, xml))
+    return pieces
+
+
+def _note_pieces(notes: Sequence[Entry], all_notes: bool, limit: int) -> list[_Piece]:
+    essential = [latest_plan(notes), find(notes, "subject")]
+    return [
+        _Piece(
+            None,
+            note.id,
+            1 if note in essential else 4,
+            note.at,
+            tag(
+                "note", _text(note.body, limit), id=note.id, kind=note.kind, author=note.author, at=note.at.isoformat()
+            ),
+        )
+        for index, note in enumerate(notes)
+        if all_notes or note in essential or index >= len(notes) - RECENT_NOTES
+    ]
+
+
+def _fitting(pieces: Sequence[_Piece], room: int) -> list[_Piece]:
+    kept, full = set(), set()
+    for piece in sorted(pieces[::-1], key=lambda piece: (piece.rank, -piece.at.timestamp())):
+        size = len(piece.xml.encode()) + 1
+        if piece.rank in full or size > room:
+            full.add(piece.rank)
+        else:
+            kept.add((piece.ref, piece.id))
+            room -= size
+    return [piece for piece in pieces if (piece.ref, piece.id) in kept]
+
+
+def _listing(name: str, pieces: Sequence[_Piece], total: int) -> str:
+    return _block(name, (piece.xml for piece in pieces), total=total, rendered=len(pieces), elided=total - len(pieces))
+
+
+def _item(reading: Reading, task: TaskState, comments: str, limit: int) -> str:
+    item, owned = reading.item, task.owned(reading.ref)
+    name, where = (
+        "merge_request" if reading.ref.is_mr else "issue",
+        {"repo": reading.ref.repo, "number": reading.ref.number},
+    )
+    if item is None:
+        return tag(name, None, **where, state="gone")
+    about: dict[str, object] = {
+        "state": item.state,
+        "author": item.author.login if item.author else "",
+        "url": item.url,
+    }
+    if isinstance(owned, OwnedIssue):
+        about["approved_by"] = owned.evidence.login if owned.evidence else None
+        about["own_proposal"] = owned.proposal_hash is not None or None
+    if isinstance(item, MergeRequest) and isinstance(owned, OwnedMr):
+        about |= {"head_sha": item.head_sha, "head_branch": item.head_branch, "base_branch": item.base_branch}
+        about |= {"from_fork": item.from_fork, "mergeability": item.mergeability}
+        about["held_by"] = "tatara" if owned.ours else "a person"
+    ci = tag("ci", None, state=reading.ci.state, checks=reading.ci.names or None) if reading.ci else ""
+    parts = [tag("title", _text(item.title, 1000)), tag("body", _text(item.body, limit)), ci, comments]
+    return _block(name, parts, **where, **about)
+
+
+def bundle(
+    task: TaskState, notes: Sequence[Entry], readings: Sequence[Reading], policy: Policy, all_notes: bool = False
+) -> Bundle:
+    most = policy.spec.agent.max_bundle_bytes
+    # Bodies and the plan are never left out, so together they may fill three quarters of the bundle at most.
+    fixed_limit, piece_limit = most // 2 // max(len(readings), 1), most // 4
+    threads = {reading.ref: _comment_pieces(reading, task, notes, policy, piece_limit) for reading in readings}
+    pinned = find(notes, task.pinned_plan)
+
+    def render(kept: Sequence[_Piece]) -> str:
+        def of(ref: Ref | None) -> list[_Piece]:
+            return [piece for piece in kept if piece.ref == ref]
+
+        items = [_item(r, task, _listing("comments", of(r.ref), len(threads[r.ref])), fixed_limit) for r in readings]
+        plan = tag("approved_plan", _text(pinned.body, piece_limit), note_id=pinned.id) if pinned else ""
+        return _block(
+            "task",
+            [*items, plan, _listing("notes", of(None), len(notes))],
+            name=task.name,
+            kind=task.origin,
+            state=task.state,
+            state_reason=task.state_reason,
+            branch=task.branch,
+        )
+
+    pieces = [*(piece for thread in threads.values() for piece in thread), *_note_pieces(notes, all_notes, piece_limit)]
+    kept = _fitting(pieces, most - len(render([]).encode()) - TAG_BYTES)
+    return Bundle(render(kept), {ref: [piece.id for piece in kept if piece.ref == ref] for ref in threads})

@@ -1,0 +1,92 @@
+"""The words of every comment that tatara writes in its own voice."""
+
+from collections.abc import Iterable
+
+from rules.facts import InlineComment, Item, Ref
+from rules.policy import Policy
+from rules.task.state import OwnedIssue, OwnedMr, TaskState
+from rules.text import cut
+from rules.tools.outcomes import Finding, Verdict
+
+_APPROVE_AGAIN = "Nothing more ships until a maintainer approves in a new comment."
+PLAN_CHANGED = f"**The plan has changed**, so the earlier approval no longer holds. {_APPROVE_AGAIN}"
+TAKEN_OVER = (
+    "**Taking this over.** tatara will push to this branch, and merge it once it is reviewed and green. "
+    "To take the branch back, push to it."
+)
+UPGRADE_REFUSED = "tatara will not take this upgrade as it stands."
+
+
+def link(item: Item) -> str:
+    return f"[{item.ref}]({item.url})"
+
+
+def links(items: Iterable[OwnedIssue | OwnedMr]) -> str:
+    return ", ".join(link(item.live) for item in items)
+
+
+def plan(body: str) -> str:
+    return f"### Plan\n\n{body}"
+
+
+def description(body: str, task: TaskState) -> str:
+    return f"{body}\n\nFor {links(task.issues)}.".strip() if task.issues else body
+
+
+def delivered(task: TaskState) -> str:
+    return f"Delivered in {links(task.merged_mrs)}."
+
+
+def partially_merged(task: TaskState) -> str:
+    closed = links(mr for mr in task.mrs if mr.live.state == "closed")
+    return (
+        f"**Partly delivered.** Merged: {links(task.merged_mrs)}. Closed unmerged: {closed}. "
+        "This issue stays open, and a maintainer's comment starts the work afresh."
+    )
+
+
+def issue_acquired(issues: list[OwnedIssue]) -> str:
+    return f"**The work now covers {links(issues)} too.** Nothing more ships until a maintainer approves there."
+
+
+def over_ceiling(task: TaskState) -> str:
+    size = task.significance or "patch"
+    return f"**This is a {size} change**, more than tatara may ship on its own proposal. {_APPROVE_AGAIN}"
+
+
+def stand_down(mr: OwnedMr) -> str:
+    then = (
+        "It still reviews, but from now on only a person can merge this."
+        if mr.tenure == "adopted"
+        else "It still reviews, and merges a commit that it approves. A maintainer's comment can hand the branch back."
+    )
+    return f"**Someone else has pushed**, so tatara has stopped writing to this branch. {then}"
+
+
+def folded(into: str) -> str:
+    return f"This is now planned together with other issues, as Task `{into}`."
+
+
+def related(refs: list[Ref], policy: Policy) -> str:
+    return "Related: " + ", ".join(f"{policy.repository(ref.repo).url}/issues/{ref.number}" for ref in refs)
+
+
+def review(verdict: Verdict, mr: OwnedMr) -> str:
+    heading = "Approved" if verdict.verdict == "approve" else "Changes requested"
+    return f"**{heading}** at {mr.live.head_sha}\n\n{cut(verdict.summary, 30_000)}"
+
+
+def findings(verdict: Verdict, mr: OwnedMr) -> list[InlineComment]:
+    own = [finding for finding in verdict.findings if finding.ref == mr.live.ref]
+    return [InlineComment(path=f.path, line=f.line, body=f"**{f.severity}:** {f.body}") for f in own]
+
+
+def review_note(verdict: Verdict) -> str:
+    read = ", ".join(f"{entry.ref} at {entry.sha}" for entry in verdict.reviewed_shas)
+    lines = [f"{verdict.verdict}: {read}", cut(verdict.summary, 8000), *map(_finding_line, verdict.findings)]
+    return cut("\n".join(filter(None, lines)))
+
+
+def _finding_line(finding: Finding) -> str:
+    place = ":".join(str(part) for part in (finding.ref, finding.path, finding.line) if part)
+    return f"- [{finding.severity}] {place}: {finding.body}"

@@ -1,0 +1,111 @@
+"""Where a Task is, in words: the status comment, its label, and the one sentence of `waitingFor`."""
+
+from collections.abc import Sequence
+
+from crds.vocabulary import AgentKind, Label, Origin, ParkReason, State, StateReason
+from rules import markers
+from rules.gates import merge
+from rules.policy import Policy
+from rules.render.notices import links
+from rules.task.journal import Entry, find
+from rules.task.parks import PARKS
+from rules.task.state import OwnedIssue, OwnedMr, TaskState
+from rules.task.transitions import EDGES
+from rules.text import digest, literal, one_line, some
+
+HEADINGS = {
+    State.NEW: "Queued",
+    State.REFINED: "Planning",
+    State.UNDER_IMPLEMENTATION: "Writing the code",
+    State.AWAITING_REVIEW: "In review",
+    State.MERGED: "Merging",
+    State.DEPLOYED: "Deploying",
+    State.DONE: "Done",
+    State.REJECTED: "Stopped",
+}
+LABELS = {
+    State.REFINED: Label.BRAINSTORMING,
+    State.UNDER_IMPLEMENTATION: Label.APPROVED,
+    State.AWAITING_REVIEW: Label.IMPLEMENTATION,
+    State.MERGED: Label.IMPLEMENTATION,
+    State.DEPLOYED: Label.IMPLEMENTATION,
+}
+STATE_LABELS = (Label.BRAINSTORMING, Label.APPROVED, Label.IMPLEMENTATION, Label.DECLINED)
+
+
+def label(task: TaskState) -> Label | None:
+    declined = task.state_reason is StateReason.DECLINED or task.park_reason is ParkReason.IMPLEMENT_DECLINED
+    return Label.DECLINED if declined else LABELS.get(task.state)
+
+
+def waiting_for(task: TaskState, policy: Policy) -> str:
+    if task.state.terminal:
+        return f"Nothing more to do: {_last_edge(task)}."
+    if task.park:
+        return _parked(task, task.park.reason, task.park.detail)
+    return one_line(f"Waiting for {_awaited(task, policy)}.", 500)
+
+
+def _last_edge(task: TaskState) -> str:
+    if task.state_reason is StateReason.DELIVERED:
+        return "the work is delivered"
+    return next(edge.when for edge in EDGES if (edge.target, edge.reason) == (task.state, task.state_reason))
+
+
+def _parked(task: TaskState, reason: ParkReason, detail: str) -> str:
+    if reason is ParkReason.AWAITING_HUMAN and task.origin is Origin.REVIEW:
+        return "Waiting for a comment or a new commit."
+    if reason in (ParkReason.AWAITING_HUMAN, ParkReason.IDENTITY_UNVERIFIED):
+        return f"Waiting for {'a maintainer to approve or answer' if task.state is State.REFINED else 'an answer'}."
+    parking = PARKS[reason]
+    cause = f"{parking.cause} ({detail[0].lower()}{detail[1:].rstrip('.')})" if detail else parking.cause
+    return f"Paused because {cause}; it needs {parking.released_by}.".replace("`", "")
+
+
+def _awaited(task: TaskState, policy: Policy) -> str:
+    run = task.live_run
+    if run and run.delay:
+        return f"the {run.id.kind} agent to start: {run.delay}"
+    if task.ticket and not task.run:
+        if policy.spec.max_concurrent_agents == 0:
+            return "the Project to be resumed: maxConcurrentAgents is 0"
+        if task.ticket.over_daily_budget:
+            return "the next UTC day: today's budget is spent"
+        return f"a free slot for the {task.ticket.kind} agent"
+    if task.next_run_at:
+        return f"another try at {task.next_run_at:%H:%M} UTC, as the last run failed"
+    if task.state in (State.MERGED, State.DEPLOYED):
+        return merge.rule(task, policy).why
+    reviewed = task.agent_kind is AgentKind.REVIEW and not run and all(mr.approved for mr in task.open_mrs)
+    return "the forge to take the result" if reviewed or task.unfinished else f"the {task.agent_kind} agent"
+
+
+def summary(task: TaskState, notes: Sequence[Entry], policy: Policy) -> str:
+    lines = [f"**{HEADINGS[task.state]}.** {literal(task.waiting_for, 600)}", ""]
+    if task.state is State.REFINED:
+        repos = dict.fromkeys(issue.live.ref.repo for issue in task.live_issues)
+        lines += [_who_approves(repo, policy, named=len(repos) > 1) for repo in repos]
+    if plan := find(notes, task.pinned_plan):
+        approvers = some(dict.fromkeys(issue.evidence.login for issue in task.issues if issue.evidence))
+        shown = f"[plan]({plan.postings[0].url})" if plan.postings else "plan"
+        lines.append(f"- Approved: {shown}" + (f", by {literal(approvers)}" if approvers else ""))
+    if len(task.issues) > 1:
+        lines.append(f"- Issues: {links(task.issues)}")
+    if task.mrs and task.issues:
+        lines.append(f"- Merge requests: {links(task.mrs)}")
+    lines.append(f"- Spent: ${task.spend.usd:.2f} of ${task.budget(policy):.2f}")
+    return "\n".join(lines)
+
+
+def _who_approves(repo: str, policy: Policy, named: bool) -> str:
+    where, maintainers = f" in {repo}" if named else "", policy.maintainers(repo)
+    if not maintainers:
+        return f"- Nobody can approve{where} until `maintainerLogins` names someone."
+    return f"- Can approve{where}: {literal(some(maintainers, 20), 2000)}. A comment in your own words does it."
+
+
+def comment(task: TaskState, item: OwnedIssue | OwnedMr, notes: Sequence[Entry], policy: Policy) -> str:
+    text = f"{summary(task, notes, policy)}\n\n<sub>tatara · {task.name} · {task.state}</sub>"
+    ending = task.ending(item)
+    fields = {"ending": ending.model_dump_json()} if ending else {}
+    return markers.stamp(text, "status", key=digest(task.name, task.started_at), **fields)

@@ -1,0 +1,1 @@
+"""One Task's state machine. Start at `decide`."""

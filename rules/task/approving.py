@@ -1,0 +1,112 @@
+"""Gaining an approval, and losing it again."""
+
+from crds.vocabulary import ParkReason, Significance, State, StateReason
+from rules.gates import approval, ship
+from rules.render import notices
+from rules.render.resources import task_resource
+from rules.replies import Refusal
+from rules.task import effects, journal, running
+from rules.task.journal import Entry
+from rules.task.parks import park, release
+from rules.task.sightings import Snapshot
+from rules.task.state import OwnedIssue
+from rules.task.step import Step
+from rules.tools.outcomes import ImplementOutcome
+
+MAX_RETRIES = 5
+
+
+def claim_approval(step: Step, claim: ImplementOutcome, live: Snapshot) -> None:
+    match approval.judge(claim, step.task, step.journal, live, step.policy):
+        case approval.Granted() as grant:
+            _grant(step, grant)
+        case approval.Refused() as refused:
+            _refuse(step, refused, claim)
+
+
+def _grant(step: Step, grant: approval.Granted) -> None:
+    task, evidence = step.task, dict(grant.evidence)
+    for issue in task.live_issues:
+        if found := evidence.get(issue.live.ref):
+            issue.evidence = found
+            task.spent_comments.append(approval.spent_key(issue.live.ref, found.comment_id))
+            step.moments.append(f"{issue.live.ref} approved by {found.login}")
+    task.pinned_plan = grant.plan.id
+    release(step, "a grant")
+    if task.state is State.REFINED:
+        step.move(State.UNDER_IMPLEMENTATION, StateReason.APPROVED)
+    guidance = "Approved. Write the code now, run the tests, push, open a merge request and submit."
+    step.answer(granted=True, guidance=guidance, task=task_resource(task).model_dump(mode="json"))
+
+
+def _refuse(step: Step, refused: approval.Refused, claim: ImplementOutcome) -> None:
+    run = step.task.run
+    assert run
+    guidance = (f"{refused.issue}: " if refused.issue else "") + approval.GUIDANCE[refused.fault]
+    step.count("approval_refused", reason=refused.fault)
+    step.note("refusal", f"The approval gate refused: {refused.fault}. {guidance}")
+    # A needless claim from work that is already approved takes nothing away.
+    if step.task.state is State.REFINED:
+        park(step, ParkReason.IDENTITY_UNVERIFIED, refused.fault)
+    run.refusals += 1
+    if run.refusals > MAX_RETRIES:
+        running.stop(step, "idle")
+        guidance = "That was this run's last try. Stop now."
+    step.answer(granted=False, reason=refused.fault, declared=claim.approving_maintainer or "", guidance=guidance)
+
+
+def write_plan(step: Step, body: str, author: str) -> None:
+    task = step.task
+    if not task.live_issues:
+        raise Refusal(
+            409, "no-live-issue", "A plan is for approval on an issue, and this Task has none. Use kind=note."
+        )
+    pinned, latest = journal.find(step.journal, task.pinned_plan), journal.latest_plan(step.journal)
+    plan = latest if latest and latest.body == body else step.note("plan", body, author)
+    step.answer_after(_posting(step, plan, task.live_issues))
+    if pinned and pinned.body != body:
+        task.pinned_plan = None
+        for issue in task.issues:
+            issue.evidence = None
+        for mr in task.mrs:
+            mr.review = None
+        step.emit(
+            effects.Post(ref=task.live_issues[0].live.ref, body=step.stamp(notices.PLAN_CHANGED, occasion=plan.id))
+        )
+        if task.state is State.UNDER_IMPLEMENTATION:
+            step.move(State.REFINED, StateReason.PLAN_CHANGED)
+
+
+def _posting(step: Step, plan: Entry, issues: list[OwnedIssue]) -> effects.PostPlan:
+    body = step.stamp(notices.plan(plan.body), "plan", occasion=plan.id)
+    return effects.PostPlan(note=plan.id, refs=[issue.live.ref for issue in issues], body=body)
+
+
+def acquire(step: Step, issues: list[OwnedIssue]) -> None:
+    """New issues join unapproved, and are shown the plan that they are asked to approve."""
+    task = step.task
+    new = [issue.model_copy(update={"evidence": None}) for issue in issues if not task.owned(issue.live.ref)]
+    task.issues += new
+    if new and (plan := journal.find(step.journal, task.pinned_plan) or journal.latest_plan(step.journal)):
+        step.emit(_posting(step, plan, new))
+
+
+def raise_significance(step: Step, declared: Significance | None) -> None:
+    known = filter(None, [step.task.significance, declared])
+    step.task.significance = max(known, key=lambda significance: significance.rank, default=None)
+
+
+def enforce(step: Step) -> None:
+    """Approval is not sticky: work past the gate goes back whenever an open issue is not cleared."""
+    task = step.task
+    uncleared = ship.uncleared(task, step.policy)
+    if not uncleared or task.state not in (State.UNDER_IMPLEMENTATION, State.AWAITING_REVIEW, State.MERGED):
+        return
+    outgrown = any(issue.evidence for issue in uncleared)
+    reason = StateReason.OVER_CEILING if outgrown else StateReason.ISSUE_ACQUIRED
+    if task.state is State.MERGED:
+        step.move(State.AWAITING_REVIEW, reason)
+    step.move(State.REFINED, reason)
+    step.tell(notices.over_ceiling(task) if outgrown else notices.issue_acquired(uncleared))
+    for issue in uncleared:
+        issue.evidence = None

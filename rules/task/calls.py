@@ -1,0 +1,147 @@
+"""An agent's calls that change something. Each is safe to repeat."""
+
+from crds.vocabulary import AgentKind
+from rules.facts import Ref
+from rules.gates import ship
+from rules.render import notices
+from rules.replies import Refusal, run_is_over
+from rules.task import approving, effects, journal, observing, reviewing, submitting, tending
+from rules.task.events import Call, FromRun, Push
+from rules.task.sightings import Snapshot
+from rules.task.state import Run
+from rules.task.step import Step
+from rules.tools import arguments as a
+from rules.tools import outcomes as o
+from rules.tools.table import parse
+
+MAX_WRITES_PER_RUN = 50
+MAX_ISSUES = 20
+
+
+def caller(step: Step, event: FromRun) -> Run:
+    run = step.task.live_run
+    if run is None or run.id != event.run:
+        raise run_is_over()
+    run.started, run.active_at = True, step.now
+    return run
+
+
+def call(step: Step, event: Call) -> None:
+    """The snapshot has been taken in and followed already, so the Task is as the forge has it now."""
+    run = caller(step, event)
+    match parse(event.tool, run.id.kind, event.arguments):
+        case a.TaskNote() | a.TaskNoteOrPlan() as note:
+            _write_note(step, run, note)
+        case a.InternalIssue(category=category, description=description):
+            _write_note(step, run, a.TaskNote(kind="note", body=f"Internal issue ({category}): {description}"))
+            step.count("internal_issues", kind=run.id.kind)
+        case a.IssueWrite() as write:
+            _write_issue(step, run, write)
+        case a.MrWrite(action="open") as write:
+            _open_mr(step, write)
+        case a.MrWrite(repo=repo, number=int(number)) as write:
+            _comment(step, run, Ref(repo=repo, number=number, is_mr=True), write.body, write.in_reply_to)
+        case a.TakeoverRequest() as request:
+            reviewing.request_takeover(step, request, _whole(step, event), event.default_branch)
+        case o.CodeOutcome() as outcome:
+            _conclude(step, outcome, _whole(step, event))
+        case o.Verdict() as verdict:
+            _whole(step, event)
+            reviewing.give_verdict(step, verdict)
+        case o.BrainstormOutcome() as brainstorm:
+            tending.brainstormed(step, brainstorm)
+        case o.IncidentOutcome() as incident:
+            tending.investigated(step, incident)
+        case o.RefineOutcome() as refinement:
+            tending.refined(step, refinement)
+        case _:
+            raise Refusal(422, "read-only-tool", f"{event.tool} changes nothing, and is served by the gateway.")
+
+
+def _whole(step: Step, event: Call) -> Snapshot:
+    if event.snapshot is None or not all(event.snapshot.has_thread(item.live.ref) for item in step.task.items):
+        raise Refusal(503, "forge-not-read", "The Task changed while the forge was being read. Call again.")
+    return event.snapshot
+
+
+def _conclude(step: Step, outcome: o.CodeOutcome, live: Snapshot) -> None:
+    if step.task.unread_from_maintainers(step.policy):
+        raise Refusal(
+            409, "unseen-comments", "A maintainer has written since you last looked. Read, then decide again."
+        )
+    if isinstance(outcome, o.ImplementOutcome) and outcome.action == "approved":
+        approving.claim_approval(step, outcome, live)
+    else:
+        submitting.conclude(step, outcome)
+
+
+def _write_note(step: Step, run: Run, note: a.TaskNote | a.TaskNoteOrPlan) -> None:
+    if journal.is_full(step.journal):
+        raise Refusal(409, "notes-full", "This Task's notes have reached 256 KB. Carry on without writing more.")
+    if note.kind == "plan":
+        _count_write(run)
+        approving.write_plan(step, note.body, run.id.kind)
+    else:
+        step.answer(id=step.note(note.kind, note.body, run.id.kind).id)
+
+
+def _count_write(run: Run) -> None:
+    if run.writes >= MAX_WRITES_PER_RUN:
+        raise Refusal(429, "too-many-writes", f"A run may write to the forge {MAX_WRITES_PER_RUN} times. Finish now.")
+    run.writes += 1
+
+
+def _require_own(step: Step, run: Run, ref: Ref) -> None:
+    if run.id.kind is not AgentKind.REFINE and not step.task.owned(ref):
+        raise Refusal(403, "not-owned", f"{ref} does not belong to this Task.")
+
+
+def _comment(step: Step, run: Run, ref: Ref, text: str, in_reply_to: str | None = None) -> None:
+    _require_own(step, run, ref)
+    _count_write(run)
+    step.answer_after(effects.Post(ref=ref, body=step.stamp(text), in_reply_to=in_reply_to))
+
+
+def _write_issue(step: Step, run: Run, write: a.IssueWrite) -> None:
+    if write.action == "create":
+        if len(step.task.issues) >= MAX_ISSUES or not step.task.issues:
+            raise Refusal(409, "cannot-create-issue", f"Only a Task with 1 to {MAX_ISSUES - 1} issues can add another.")
+        _count_write(run)
+        body = step.stamp(write.body or "", "issue", write.title)
+        step.answer_after(effects.CreateIssue(repo=write.repo, title=write.title or "", body=body))
+        return
+    ref = Ref(repo=write.repo, number=write.number or 0)
+    if write.action == "comment":
+        _comment(step, run, ref, write.words)
+        return
+    _require_own(step, run, ref)
+    _count_write(run)
+    if write.action == "edit":
+        step.answer_after(effects.EditIssue(ref=ref, title=write.title, body=write.body))
+    else:
+        step.answer_after(effects.CloseIssue(ref=ref, comment=step.stamp(write.words) if write.words else None))
+
+
+def _open_mr(step: Step, write: a.MrWrite) -> None:
+    task = step.task
+    ship.require_approval(task, step.policy)
+    ship.require_mandate(task, write.repo, step.policy)
+    if known := next((mr.live for mr in task.open_mrs if mr.live.ref.repo == write.repo), None):
+        step.answer(number=known.ref.number, url=known.url, existing=True)
+    else:
+        body = notices.description(write.body, task)
+        step.answer_after(effects.OpenMr(repo=write.repo, branch=task.branch, title=write.title or "", body=body))
+
+
+def push(step: Step, event: Push) -> None:
+    task, run = step.task, caller(step, event)
+    if not run.id.kind.writes_code:
+        raise Refusal(403, "read-only-run", f"A {run.id.kind} run does not push.")
+    ship.require_approval(task, step.policy)
+    ship.require_mandate(task, event.repo, step.policy)
+    if event.ref != f"refs/heads/{task.branch}":
+        raise Refusal(403, "wrong-branch", "Push to this Task's own branch: git push origin HEAD:$TATARA_BRANCH")
+    for mr in task.open_mrs:
+        if mr.live.ref.repo == event.repo:
+            observing.remember_head(mr, event.sha)
+    step.answer()

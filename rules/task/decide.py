@@ -1,0 +1,160 @@
+"""The one way in: state, event, configuration and time go in; new state, effects and a reply come out.
+
+An event first changes what the Task knows. `settle` then works out, from that alone, what should happen next. So an
+event that comes twice, late or never makes no difference once the forge has been read again.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from crds.vocabulary import ParkReason, State, StateReason
+from rules.facts import Hint
+from rules.policy import Policy
+from rules.render.status import waiting_for
+from rules.replies import Refusal
+from rules.runs import total
+from rules.task import approving, calls, delivering, effects, events, observing, results, running, tending
+from rules.task.journal import Entry
+from rules.task.parks import PARKS, park, release, release_if_due
+from rules.task.publishing import changed, publish
+from rules.task.state import Need, TaskState
+from rules.task.step import Step
+from rules.text import one_line
+
+
+def decide(
+    task: TaskState,
+    journal: Sequence[Entry],
+    event: events.Event,
+    policy: Policy,
+    now: datetime,
+    projecting: bool = False,
+) -> Step:
+    """Changes `task` in place, and returns it with all that follows."""
+    step = Step(task, list(journal), policy, now)
+    try:
+        _apply(step, event)
+    except Refusal as refusal:
+        step.reply, step.reply_after = refusal.reply, None
+    _settle(step)
+    _look_after(step)
+    task.waiting_for = waiting_for(task, policy)
+    publish(step, projecting)
+    return step
+
+
+def _apply(step: Step, event: events.Event) -> None:
+    task = step.task
+    step.answer()
+    match event:
+        case events.Hinted():
+            observing.hear(step, event)
+        case events.Finished(effect=effect, failure=None, result=result):
+            results.succeeded(step, effect, result)
+        case events.Finished(effect=effect, failure=failure) if failure:
+            results.failed(step, effect, failure)
+        case events.Admitted():
+            running.start(step, event)
+        case events.Overspent(held_back=held_back) if task.ticket:
+            task.ticket.over_daily_budget = held_back
+        case events.Call(snapshot=snapshot):
+            calls.caller(step, event)
+            if snapshot:
+                observing.take_in(step, snapshot)
+                _settle(step)
+            calls.call(step, event)
+        case events.Shown(snapshot=snapshot):
+            observing.take_in(step, snapshot, shown_to=calls.caller(step, event).id.kind)
+        case events.Push():
+            calls.push(step, event)
+        case events.Active():
+            calls.caller(step, event)
+        case events.Charged(run=run, charge=charge) if run.incarnation == task.incarnation:
+            task.spend = total(task.spend, charge.spend)
+        case events.Hold(reason=reason):
+            park(step, ParkReason.OPERATOR_HOLD, reason)
+        case events.Unpark():
+            _unpark(step, event.reason)
+        case events.Configured():
+            task.published.pop("demand", None)
+            if task.park and PARKS[task.park.reason].by_config:
+                release(step, "a change of configuration")
+        case events.FoldInto(into=into):
+            tending.fold_into(step, into)
+        case events.Acquire() if task.state in (State.DEPLOYED, State.DONE, State.REJECTED):
+            raise Refusal(409, "task-over", f"{task.name} can take no more issues.")
+        case events.Acquire(issues=issues):
+            tending.receive(step, issues)
+        case events.Malformed(name=name, why=why):
+            step.note("problem", f"Dropped a malformed `{name}` message: {why}")
+            raise Refusal(422, "malformed", why)
+        case events.Crashed(why=why):
+            park(step, ParkReason.OPERATOR_ERROR, why)
+            raise Refusal(500, "internal-error", why)
+
+
+def _unpark(step: Step, reason: str) -> None:
+    task = step.task
+    if task.park_reason is ParkReason.BUDGET_EXHAUSTED:
+        task.spend_forgiven = task.spend.usd
+    if task.park:
+        task.woken_by_stranger = False
+    release(step, one_line(f"an operator: {reason}" if reason else "an operator"))
+
+
+def _settle(step: Step) -> None:
+    """Takes every edge that the facts call for. One can make way for the next, so it goes on until none does."""
+    task = step.task
+    while True:
+        step.alarm, moments = None, len(step.moments)
+        observing.follow_people(step)
+        release_if_due(step)
+        if task.park is None:
+            approving.enforce(step)
+            delivering.advance(step)
+        running.supervise(step)
+        running.queue(step)
+        _tidy(step)
+        if len(step.moments) == moments:
+            return
+
+
+def _tidy(step: Step) -> None:
+    task, parked = step.task, step.task.park
+    if parked is None or parked.tidied or parked.reason in (ParkReason.ADMISSION_STARVED, ParkReason.OPERATOR_HOLD):
+        return
+    if step.due(step.after(step.clocks.retention_seconds, parked.since), "Until the workspace is tidied away"):
+        parked.tidied = True
+        if task.runs and not task.unpushed_work:
+            step.emit(effects.Discard(task=task.name, incarnation=task.incarnation))
+        if not (task.live_issues or task.open_mrs or task.merged_mrs):
+            step.move(State.REJECTED, StateReason.EXPIRED)
+
+
+def _look_after(step: Step) -> None:
+    task = step.task
+    delivering.halt_merge(step)
+    delivering.poll_while_parked(step)
+    task.writes_paused &= task.park is not None
+    if task.state.terminal:
+        _wind_up(step)
+    elif task.need and not task.reading:
+        looks = task.looks(threads=task.need is Need.EVERYTHING, ci=_minds_ci(task))
+        task.need, task.reading = Need.NOTHING, bool(looks)
+        if looks:
+            step.emit(effects.Observe(looks=looks))
+
+
+def _minds_ci(task: TaskState) -> bool:
+    return task.state in (State.MERGED, State.DEPLOYED) or bool(task.park and PARKS[task.park.reason].clears)
+
+
+def _wind_up(step: Step) -> None:
+    task = step.task
+    if task.need is Need.EVERYTHING:
+        # News that was still unread may be a reopening, which is a new Task's business.
+        step.effects += [effects.Reroute(hint=Hint(repo=i.live.ref.repo, ref=i.live.ref)) for i in task.items]
+    task.need = Need.NOTHING
+    nothing_to_lose = task.state is State.DONE or not task.unpushed_work
+    if task.runs and task.run is None and nothing_to_lose and changed(step, "workspace", "discarded"):
+        step.emit(effects.Discard(task=task.name, incarnation=task.incarnation))

@@ -1,0 +1,91 @@
+"""A Task's first state."""
+
+from datetime import datetime
+
+from crds.vocabulary import Origin, ParkReason, State
+from rules import names
+from rules.facts import Fact, Issue
+from rules.gates.approval import spent_key
+from rules.shell import Memory, Message
+from rules.task.effects import HandOver, Propose
+from rules.task.events import Tick
+from rules.task.journal import ORCHESTRATOR, Entry
+from rules.task.kinds import KINDS, Priority
+from rules.task.sightings import text_hash
+from rules.task.state import OwnedIssue, OwnedMr, Park, TaskState
+from rules.text import cut, one_line
+
+MAX_SUBJECT = 100_000
+
+
+class Seed(Fact):
+    name: str
+    origin: Origin
+    title: str
+    home: str | None = None
+    issue: OwnedIssue | None = None
+    mr: OwnedMr | None = None
+    subject: str = ""
+    """What a Task with no issue is about: the alerts, the deliveries to document, the earlier proposals."""
+    swept: bool = False
+    parked: bool = False
+    by_stranger: bool = False
+    spent_comments: list[str] = []
+    alert_group: str | None = None
+    room: int = 0
+
+
+def proposal_seed(issue: Issue, filing: Propose, now: datetime) -> Seed:
+    # The hash is of what was sent, so that an edit made before a retry finds the issue still counts as one.
+    filed = issue.model_copy(update={"title": filing.title, "body": filing.body})
+    live = issue.model_copy(update={"body": "", "labels": ()})
+    owned = OwnedIssue(live=live, as_of=now, proposal_hash=text_hash(filed))
+    name, repo = names.task_of(issue.ref), issue.ref.repo
+    return Seed(name=name, origin=Origin.IMPLEMENT, title=issue.title, home=repo, issue=owned, swept=True)
+
+
+def takeover_seed(handover: HandOver) -> Seed:
+    ref = handover.mr.live.ref
+    mr = handover.mr.model_copy(update={"status_comment": None})
+    spent = [spent_key(ref, handover.comment_id)]
+    name, title = names.takeover_of(ref), mr.live.title
+    return Seed(name=name, origin=Origin.TAKEOVER, title=title, home=ref.repo, mr=mr, spent_comments=spent)
+
+
+def first_state(seed: Seed, project: str, incarnation: int, now: datetime) -> TaskState:
+    kind, mr = KINDS[seed.origin], seed.mr
+    return TaskState(
+        name=seed.name,
+        project=project,
+        origin=seed.origin,
+        incarnation=incarnation,
+        title=one_line(seed.title, 120),
+        home=seed.home,
+        branch=mr.live.head_branch if mr else names.branch_of(seed.name, incarnation),
+        priority=Priority.SCHEDULED if seed.swept else kind.priority,
+        started_at=now,
+        alert_group=seed.alert_group,
+        room=seed.room,
+        # An adopted upgrade is reviewed before anyone writes to it.
+        state=State.NEW if mr and mr.tenure == "adopted" else kind.minted,
+        waiting_since=now,
+        park=Park(reason=ParkReason.BACKLOG_SWEEP, since=now) if seed.parked else None,
+        issues=[seed.issue] if seed.issue else [],
+        mrs=[mr] if mr else [],
+        spent_comments=seed.spent_comments,
+        woken_by_stranger=seed.by_stranger,
+    )
+
+
+def first_notes(seed: Seed, now: datetime) -> list[Entry]:
+    body = cut(seed.subject, MAX_SUBJECT)
+    return [Entry(id="subject", kind="subject", author=ORCHESTRATOR, run=0, at=now, body=body)] if body else []
+
+
+def first_memory(seed: Seed, project: str, incarnation: int, now: datetime) -> Memory:
+    return Memory(
+        project=project,
+        state=first_state(seed, project, incarnation, now).model_dump(mode="json"),
+        notes=[entry.model_dump(mode="json") for entry in first_notes(seed, now)],
+        inbox=[Message(name=Tick.message)],
+    )

@@ -1,0 +1,173 @@
+"""Why a Task stands still, and what releases it. The notices and the docs' table are written from this one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from crds.vocabulary import Origin, State, StateReason
+from crds.vocabulary import ParkReason as Why
+from rules.facts import Mergeability
+from rules.gates.merge import focus
+from rules.task.state import Counters, OwnedMr, Park, TaskState
+from rules.task.step import Step
+from rules.task.threads import Attention
+from rules.text import literal, one_line
+
+Voice = Literal["anyone", "maintainer", "nobody"]
+
+
+@dataclass(frozen=True)
+class Parking:
+    cause: str
+    voice: Voice = "nobody"
+    """Whose comment releases it."""
+    also: str = ""
+    """What else does, in words."""
+    clears: Callable[[OwnedMr], bool] | None = None
+    """The change at the forge that does. It is polled for, slowly."""
+    by_config: bool = False
+    by_new_head: bool = False
+    resets: str | None = None
+    silent: bool = False
+
+    @property
+    def released_by(self) -> str:
+        comment = {"anyone": "a comment", "maintainer": "a maintainer's comment", "nobody": ""}[self.voice]
+        return ", or ".join(filter(None, [self.also, comment]))
+
+
+def _ci_is(*states: str) -> Callable[[OwnedMr], bool]:
+    return lambda mr: mr.ci is not None and mr.ci.state in states
+
+
+_CONFIG = "a change of configuration"
+PARKS = {
+    Why.BACKLOG_SWEEP: Parking("the issue is labelled `tatara-parked`", "anyone", silent=True),
+    Why.AWAITING_HUMAN: Parking("an agent has asked a question or given a review", "anyone", silent=True),
+    Why.IDENTITY_UNVERIFIED: Parking("the approval gate refused", "anyone", "a grant in the same run", silent=True),
+    Why.IMPLEMENT_DECLINED: Parking("the agent declined the work", "anyone"),
+    Why.ADMISSION_STARVED: Parking("it has been in the queue too long", also="its turn", silent=True),
+    Why.NO_OUTCOME: Parking("three runs in a row ended without a result", "maintainer", resets="no_outcome"),
+    Why.POD_RECREATION_EXHAUSTED: Parking(
+        "the agent failed to start five times in a row", "maintainer", _CONFIG, by_config=True, resets="failed_starts"
+    ),
+    Why.STAGE_DEADLINE: Parking("its agents have used up their time", "maintainer", resets="residency"),
+    Why.BUDGET_EXHAUSTED: Parking(
+        "it has spent its budget", also="a higher `budget.perTaskUsd`, or `tatara unpark`, which grants that sum again"
+    ),
+    Why.HEAD_MOVING: Parking("the branch moved under three reviews in a row", "maintainer", resets="head_moves"),
+    Why.CI_MISSING: Parking(
+        "no CI check has reported", "nobody", f"a check, or {_CONFIG}", _ci_is("pending", "green", "red"), True
+    ),
+    Why.CI_BLOCKED: Parking(
+        "CI is still red after three repairs", "maintainer", "green CI", _ci_is("green"), resets="ci_laps"
+    ),
+    Why.MERGE_CONFLICT: Parking(
+        "the branch still conflicts after three repairs",
+        "maintainer",
+        "the conflict going away",
+        lambda mr: mr.live.mergeability not in (Mergeability.CONFLICT, Mergeability.UNKNOWN),
+        resets="conflict_laps",
+    ),
+    Why.MERGE_BLOCKED: Parking("the merge needs a person", "anyone", "any change to the merge request or its reviews"),
+    Why.MERGE_TIMEOUT: Parking("the merge is overdue", "anyone", "the awaited result", _ci_is("green", "red")),
+    Why.DEPLOY_TIMEOUT: Parking("the deploy is overdue", "anyone", "the awaited result", _ci_is("green", "red")),
+    Why.DEPLOY_BLOCKED: Parking("the deploy failed", "nobody", "its checks turning green", _ci_is("green")),
+    Why.OWNERSHIP_LOST: Parking("a person holds the branch", "maintainer", "a new commit", by_new_head=True),
+    Why.OPERATOR_ERROR: Parking(
+        "something failed that retrying cannot cure", "anyone", f"{_CONFIG} or of a secret", by_config=True
+    ),
+    Why.OPERATOR_HOLD: Parking("an operator put it on hold", also="`tatara unpark`"),
+}
+
+
+def voice_for(step: Step, reason: Why) -> Voice:
+    task = step.task
+    spent = (
+        task.origin is Origin.REVIEW and task.counters.review_rounds >= step.policy.spec.agent.max_human_review_rounds
+    )
+    return "maintainer" if spent and reason is Why.AWAITING_HUMAN else PARKS[reason].voice
+
+
+def park(step: Step, reason: Why, detail: str = "", preface: str = "") -> None:
+    task, parking = step.task, PARKS[reason]
+    if task.state.terminal or task.park_reason in (reason, Why.OPERATOR_HOLD):
+        return
+    task.park = Park(reason=reason, since=step.now, detail=one_line(detail, 400), situation=_situation(task))
+    if _someone_spoke(step):
+        release(step, "a comment that came in meanwhile")
+        if preface:
+            step.tell(preface)
+        return
+    step.count("parks", reason=reason)
+    step.moments.append(f"parked: {reason}")
+    if not parking.silent:
+        said = f"**Paused:** {parking.cause}. {literal(detail)}".strip()
+        step.tell(f"{preface}\n\n{said}\n\nTo go on, it needs {parking.released_by}.")
+
+
+def release(step: Step, by: str) -> None:
+    task = step.task
+    if task.park is None:
+        return
+    reason, task.park = task.park.reason, None
+    step.moments.append(f"released from {reason} by {by}")
+    if counter := PARKS[reason].resets:
+        setattr(task.counters, counter, getattr(Counters(), counter))
+    task.waiting_since, task.polls, task.poll_at, task.next_run_at = step.now, 0, None, None
+    if task.ticket:
+        task.ticket.starves_at = None
+    for mr in task.mrs:
+        mr.refusal = None
+    if task.state in (State.MERGED, State.DEPLOYED) or task.writes_paused:
+        step.read()
+    task.writes_paused = False
+    if reason is Why.OWNERSHIP_LOST and not task.holds_branch:
+        back_to_reviewer(step)
+
+
+def back_to_reviewer(step: Step) -> None:
+    """While a person holds the branch, only a reviewer can hear a maintainer out."""
+    for mr in step.task.open_mrs:
+        mr.review = None
+    if step.task.state is State.MERGED:
+        step.move(State.AWAITING_REVIEW, StateReason.MAINTAINER_SPOKE)
+
+
+def release_if_due(step: Step) -> None:
+    task = step.task
+    if task.park is None:
+        return
+    parking, mr = PARKS[task.park.reason], focus(task)
+    if _someone_spoke(step):
+        release(step, "a comment")
+    elif parking.clears and mr and _situation(task) != task.park.situation and (parking.clears(mr) or _moved_on(task)):
+        release(step, parking.also)
+    elif task.park.reason is Why.BUDGET_EXHAUSTED and task.spend.usd < task.budget(step.policy):
+        release(step, "a higher budget")
+
+
+def _someone_spoke(step: Step) -> bool:
+    """Whether a comment releases the park. It can do so once, which bounds the runs that one comment causes."""
+    task = step.task
+    assert task.park
+    voice = voice_for(step, task.park.reason)
+    by_maintainer = [step.policy.is_maintainer(ref.repo, r.author) for ref, r in task.remarks(below=Attention.NOTICED)]
+    if not {"anyone": bool(by_maintainer), "maintainer": any(by_maintainer), "nobody": False}[voice]:
+        return False
+    task.woken_by_stranger = not any(by_maintainer)
+    for item in task.items:
+        item.thread = item.thread.marked(Attention.NOTICED)
+    return True
+
+
+def _situation(task: TaskState) -> str:
+    mr = focus(task)
+    return f"{mr.commit} {mr.ci and mr.ci.state} {mr.live.mergeability}" if mr else ""
+
+
+def _moved_on(task: TaskState) -> bool:
+    """In the merged state, another commit makes the park moot: people pushed a fix, or merged this one themselves."""
+    assert task.park
+    mr = focus(task)
+    return task.state is State.MERGED and mr is not None and not task.park.situation.startswith(f"{mr.commit} ")

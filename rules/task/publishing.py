@@ -1,0 +1,70 @@
+"""Telling the rest of the world how a Task stands, whenever that has changed."""
+
+from crds.vocabulary import State
+from rules import names, routing
+from rules.render import status
+from rules.render.resources import task_resource
+from rules.task import effects, running
+from rules.task.state import OwnedIssue, OwnedMr
+from rules.task.step import Step
+from rules.text import digest
+
+
+def changed(step: Step, topic: str, content: object, at_first: object = None) -> bool:
+    published = step.task.published
+    before, now = published.get(topic, digest(at_first)[:8]), digest(content)[:8]
+    if before != now:
+        published[topic] = now
+    return before != now
+
+
+def publish(step: Step, projecting: bool) -> None:
+    task = step.task
+    demand = running.demand(task)
+    if changed(step, "demand", (demand.open, demand.want), at_first=(False, None)):
+        step.emit(effects.AskForSlot(demand=demand))
+    _claim(step)
+    if task.runs:
+        for item in task.issues or task.mrs:
+            _report(step, item)
+        for issue in task.issues:
+            label = status.label(task)
+            if changed(step, f"label {issue.live.ref}", label):
+                step.emit(effects.SetLabels(ref=issue.live.ref, label=label))
+    if projecting and changed(step, "projection", (headline(step), task.issues, demand.want)):
+        step.emit(effects.Project(task=task_resource(task), queued=demand))
+
+
+def headline(step: Step) -> object:
+    """What people watch. It leaves out a live run's spend, which changes with every request to the model."""
+    task = step.task
+    items = [(item.live.ref, item.live.state) for item in task.items]
+    spend = None if task.run else task.spend.usd
+    approvers = [step.policy.maintainers(i.live.ref.repo) for i in task.issues if task.state is State.REFINED]
+    return task.state, task.park_reason, task.waiting_for, task.pinned_plan, items, approvers, spend or None
+
+
+def _claim(step: Step) -> None:
+    task = step.task
+    keys: dict[str, list[str]] = {topic.split()[1]: [] for topic in task.published if topic.startswith("claim ")}
+    for item in [] if task.state.terminal else task.items:
+        ref = item.live.ref
+        if task.name not in names.tasks_named_for(ref):
+            keys.setdefault(ref.repo, []).append(routing.claim_key(ref))
+        waits_for_ci = task.state in (State.MERGED, State.DEPLOYED) or task.park is not None
+        if isinstance(item, OwnedMr) and item.review and not item.human_merged_only and waits_for_ci and item.commit:
+            keys.setdefault(ref.repo, []).append(item.commit)
+    for repo, claimed in keys.items():
+        if changed(step, f"claim {repo}", claimed):
+            step.emit(effects.Claim(repo=repo, task=task.name, keys=claimed))
+
+
+def _report(step: Step, item: OwnedIssue | OwnedMr) -> None:
+    task, ref = step.task, item.live.ref
+    first = f"status {ref}" not in task.published
+    if changed(step, f"status {ref}", headline(step)):
+        body = status.comment(task, item, step.journal, step.policy)
+        if first:
+            step.emit(effects.PostStatus(ref=ref, body=body))
+        else:
+            step.emit(effects.EditStatus(ref=ref, body=body, comment=item.status_comment))

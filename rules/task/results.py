@@ -1,0 +1,143 @@
+"""What the end of each effect means."""
+
+from datetime import timedelta
+from typing import Any
+
+from crds.vocabulary import ParkReason, State, StateReason
+from rules.facts import Issue, MergeRequest
+from rules.replies import Refusal
+from rules.runs import Exit
+from rules.shell import Failure
+from rules.task import approving, delivering, effects, journal, observing, running, tending
+from rules.task.journal import Posting
+from rules.task.parks import park
+from rules.task.sightings import Snapshot
+from rules.task.state import OwnedIssue, OwnedMr
+from rules.task.step import Step
+from rules.text import digest
+
+MERGE_FACTS_KEEP = timedelta(seconds=30)
+
+
+def succeeded(step: Step, effect: effects.Effect, result: Any) -> None:
+    task, run = step.task, step.task.live_run
+    step.answer()
+    match effect:
+        case effects.Observe():
+            _observed(step, effect, result)
+        case effects.StartRun() if run and run.id == effect.run:
+            step.emit(effects.WatchRun(run=run.id))
+        case effects.WatchRun() | effects.StopRun() if isinstance(result, Exit):
+            running.ended(step, effect.run, result)
+        case effects.WatchRun() if run and run.id == effect.run:
+            run.delay = result
+            step.emit(effects.WatchRun(run=run.id, known=result))
+        case effects.Merge() if mr := task.mr(effect.ref):
+            delivering.merge_answered(step, mr, result)
+        case effects.PostStatus() if item := task.owned(effect.ref):
+            item.status_comment = result
+        case effects.Write():
+            _written(step, effect, result)
+
+
+def _observed(step: Step, effect: effects.Observe, snapshot: Snapshot) -> None:
+    task = step.task
+    task.reading = False
+    observing.take_in(step, snapshot)
+    everything = effect.looks == task.looks(ci=True)
+    step.just_read = everything and step.now - snapshot.taken_at < MERGE_FACTS_KEEP
+
+
+def _written(step: Step, write: effects.Write, result: Any) -> None:
+    task = step.task
+    match write:
+        case effects.Post():
+            if write.asked and task.run:
+                task.run.commented = True
+            step.answer(id=result.id, url=result.url)
+        case effects.PostPlan():
+            _plan_posted(step, write.note, result)
+        case effects.PostReview() if (mr := task.mr(write.ref)) and mr.review and mr.review.sha == write.sha:
+            mr.review.posted = True
+        case effects.OpenMr():
+            _mr_opened(step, write, result)
+        case effects.Propose():
+            step.moments.append(f"filed {result.url}")
+        case effects.CreateIssue():
+            _issue_created(step, result)
+        case effects.CloseIssue() if item := task.owned(write.ref):
+            observing.set_state(item, "closed", step.now)
+        case effects.Transfer():
+            tending.folded(step, write)
+    _one_less_to_write(step, write)
+
+
+def _one_less_to_write(step: Step, write: effects.Write) -> None:
+    task = step.task
+    if task.unfinished and not write.asked and write.lane == effects.WRITE_LANE:
+        task.unfinished -= 1
+        if not task.unfinished and task.state is State.REFINED:
+            task.park = None
+            step.move(State.DONE, StateReason.DELIVERED)
+
+
+def _plan_posted(step: Step, note_id: str, postings: list[Posting]) -> None:
+    plan = journal.find(step.journal, note_id)
+    assert plan
+    known = {(posting.ref, posting.id) for posting in plan.postings}
+    if new := [posting for posting in postings if (posting.ref, posting.id) not in known]:
+        step.keep(plan.model_copy(update={"postings": (*plan.postings, *new)}))
+    step.answer(id=note_id)
+
+
+def _mr_opened(step: Step, write: effects.OpenMr, live: MergeRequest) -> None:
+    existing = step.task.owned(live.ref) is not None
+    if not existing:
+        description = digest(write.title, write.body)
+        mr = OwnedMr(live=live, as_of=step.now, tenure="opened", commit_seen_at=step.now, description_hash=description)
+        step.task.mrs.append(mr)
+        step.moments.append(f"opened {live.ref}")
+    step.answer(number=live.ref.number, url=live.url, existing=existing)
+
+
+def _issue_created(step: Step, live: Issue) -> None:
+    approving.acquire(step, [OwnedIssue(live=live, as_of=step.now)])
+    step.answer(number=live.ref.number, url=live.url)
+
+
+def failed(step: Step, effect: effects.Effect, failure: Failure) -> None:
+    task = step.task
+    match effect:
+        case effects.StartRun():
+            running.ended(step, effect.run, Exit(cause="failed-start", detail=failure.message))
+        case effects.WatchRun() | effects.StopRun():
+            running.ended(step, effect.run, Exit(cause="lost", detail=failure.message))
+        case effects.Observe():
+            task.reading, task.writes_paused = False, True
+            park(step, ParkReason.OPERATOR_ERROR, failure.message)
+        case effects.Merge() if mr := task.mr(effect.ref):
+            delivering.merge_answered(step, mr, None)
+            if failure.kind in ("Denied", "Invalid"):
+                park(step, ParkReason.OPERATOR_ERROR, failure.message)
+        case effects.Write() if effect.lane == effects.WRITE_LANE:
+            _write_failed(step, effect, failure)
+        case _:
+            step.moments.append(f"could not do: {effect.job().summary} ({failure.message})")
+
+
+def _write_failed(step: Step, write: effects.Write, failure: Failure) -> None:
+    task = step.task
+    # The Task itself waits for these two, so it could not go on without them.
+    awaited = type(write) in (effects.PostReview, effects.CloseIssue) and not write.asked
+    needs_a_person = failure.kind == "Denied" or (awaited and failure.kind != "Gone")
+    if needs_a_person and not task.state.terminal:
+        task.writes_paused = True
+        step.emit(write)
+        park(step, ParkReason.OPERATOR_ERROR, failure.message)
+        raise Refusal(502, "forge-denied", f"{failure.message} An operator has to see to that. Stop now.")
+    step.moments.append(f"could not do: {write.job().summary} ({failure.message})")
+    _one_less_to_write(step, write)
+    if failure.kind == "Gone":
+        step.read()
+        raise Refusal(404, "not-found", failure.message)
+    raise Refusal(422, "forge-refused", failure.message)

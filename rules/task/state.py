@@ -1,0 +1,290 @@
+"""All that a Task remembers, apart from its journal. Every decision writes it to history, so it stays small."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from enum import IntEnum
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from crds.task import Spend
+from crds.vocabulary import AgentKind, Origin, ParkReason, Significance, State, StateReason
+from rules.facts import Comment, Fact, Issue, MergeRequest, MergeResult, Ref
+from rules.gates.ci import Ci
+from rules.policy import Policy
+from rules.runs import RunId
+from rules.task.kinds import KINDS, Priority
+from rules.task.sightings import Look
+from rules.task.threads import Attention, Remark, Thread
+
+
+class Record(BaseModel):
+    """A part of the state. `decide` works on its own copy, so the rules may change these in place."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Ending(Fact):
+    """How an earlier Task on the same item ended."""
+
+    incarnation: int
+    at: datetime
+    left_open: bool
+    known: tuple[str, ...] = ()
+    """Comments that it had heard although the forge dates them no earlier than its end."""
+
+    def covers(self, comment: Comment) -> bool:
+        return comment.created_at < self.at.replace(microsecond=0) or comment.id in self.known
+
+
+class Evidence(Fact):
+    login: str
+    comment_id: str
+    created_at: datetime
+    phrase: str
+    auto: bool = False
+
+
+class Review(Record):
+    sha: str
+    base: str
+    approves: bool
+    posted: bool = False
+
+
+class Owned(Record):
+    as_of: datetime
+    thread: Thread = Thread()
+    guest: str | None = None
+    """The author, if intake dropped them and a maintainer let them in."""
+    earlier: Ending | None = None
+    status_comment: str | None = None
+
+
+class OwnedIssue(Owned):
+    live: Issue
+    evidence: Evidence | None = None
+    proposal_hash: str | None = None
+    """For tatara's own proposals, the text as it was filed."""
+    closing: bool = False
+
+
+class OwnedMr(Owned):
+    live: MergeRequest
+    tenure: Literal["opened", "taken-over", "adopted", "watched"]
+    commit_seen_at: datetime
+    """When the commit that CI is asked about was first seen."""
+    our_heads: list[str] = []
+    foreign_heads: list[str] = []
+    """Heads that people pushed to a taken-over or adopted branch."""
+    description_hash: str = ""
+    shown_base: str | None = None
+    review: Review | None = None
+    ci: Ci | None = None
+    reruns: int = 0
+    refusal: MergeResult | None = None
+    merge_tries: int = 0
+    retry_at: datetime | None = None
+    enqueued: bool = False
+    deployed: bool = False
+
+    @property
+    def ours(self) -> bool:
+        return self.tenure != "watched" and not self.foreign_heads
+
+    @property
+    def human_merged_only(self) -> bool:
+        return self.tenure in ("watched", "adopted") and not self.ours
+
+    @property
+    def approved(self) -> bool:
+        review, live = self.review, self.live
+        return review is not None and review.approves and (review.sha, review.base) == (live.head_sha, live.base_branch)
+
+    @property
+    def commit(self) -> str | None:
+        """The commit whose checks matter now."""
+        return self.live.merge_commit if self.live.state == "merged" else self.live.head_sha
+
+
+class Park(Record):
+    reason: ParkReason
+    since: datetime
+    detail: str = ""
+    situation: str = ""
+    """What the forge showed when it began. Only a change from that can clear it."""
+    tidied: bool = False
+
+
+class Ticket(Record):
+    """A place in the queue, and then the slot that it becomes."""
+
+    number: int
+    kind: AgentKind
+    since: datetime
+    starves_at: datetime | None = None
+    over_daily_budget: bool = False
+
+
+class Run(Record):
+    id: RunId
+    began: datetime
+    active_at: datetime
+    started: bool = False
+    delay: str = ""
+    stopping: Literal["finished", "replaced", "idle", "slow-start"] | None = None
+    writes: int = 0
+    commented: bool = False
+    refusals: int = 0
+
+
+class Counters(Record):
+    """Each bounds a loop, and is reset by releasing the park that it leads to."""
+
+    no_outcome: int = 0
+    failed_starts: int = 0
+    interruptions: int = 0
+    head_moves: int = 0
+    ci_laps: int = 0
+    conflict_laps: int = 0
+    residency: float = 0
+    review_rounds: int = 0
+
+
+class Need(IntEnum):
+    """How much of the forge has to be read again."""
+
+    NOTHING = 0
+    HEADS = 1
+    EVERYTHING = 2
+
+
+class TaskState(Record):
+    name: str
+    project: str
+    origin: Origin
+    incarnation: int
+    title: str
+    home: str | None
+    """The Repository that it came from."""
+    branch: str
+    priority: Priority
+    started_at: datetime
+    alert_group: str | None = None
+    room: int = 0
+    """How many proposals a brainstorm may file."""
+
+    state: State
+    state_reason: StateReason | None = None
+    waiting_since: datetime
+    park: Park | None = None
+    waiting_for: str = ""
+    ended_at: datetime | None = None
+
+    issues: list[OwnedIssue] = []
+    mrs: list[OwnedMr] = []
+    """In merge order."""
+    pinned_plan: str | None = None
+    """The id of the approved plan in the journal, where no note's text ever changes."""
+    spent_comments: list[str] = []
+    significance: Significance | None = None
+    woken_by_stranger: bool = False
+
+    tickets: int = 0
+    ticket: Ticket | None = None
+    runs: int = 0
+    run: Run | None = None
+    next_run_at: datetime | None = None
+    unpushed_work: bool = False
+    counters: Counters = Counters()
+    spend: Spend = Spend()
+    spend_forgiven: float = 0
+
+    need: Need = Need.NOTHING
+    reading: bool = False
+    poll_at: datetime | None = None
+    polls: int = 0
+    merging: bool = False
+    writes_paused: bool = False
+    unfinished: int = 0
+    """Writes that must land before a brainstorm, refine or incident counts as delivered."""
+    notes_written: int = 0
+    published: dict[str, str] = {}
+    """A hash of what was last sent, for each thing that is sent only when it changes."""
+
+    @property
+    def items(self) -> list[OwnedIssue | OwnedMr]:
+        return [*self.issues, *self.mrs]
+
+    @property
+    def live_issues(self) -> list[OwnedIssue]:
+        return [issue for issue in self.issues if issue.live.state == "open"]
+
+    @property
+    def open_mrs(self) -> list[OwnedMr]:
+        return [mr for mr in self.mrs if mr.live.state == "open"]
+
+    @property
+    def merged_mrs(self) -> list[OwnedMr]:
+        return [mr for mr in self.mrs if mr.live.state == "merged"]
+
+    @property
+    def venue(self) -> Ref | None:
+        """Where to speak to people."""
+        return next((item.live.ref for item in [*self.live_issues, *self.open_mrs, *self.items]), None)
+
+    @property
+    def park_reason(self) -> ParkReason | None:
+        return self.park.reason if self.park else None
+
+    @property
+    def live_run(self) -> Run | None:
+        return self.run if self.run and not self.run.stopping else None
+
+    @property
+    def agent_kind(self) -> AgentKind | None:
+        """Who works in this state."""
+        if self.state is State.AWAITING_REVIEW or (self.state is State.NEW and self.mrs):
+            return AgentKind.REVIEW
+        writing = (State.NEW, State.REFINED, State.UNDER_IMPLEMENTATION)
+        return KINDS[self.origin].author if self.state in writing else None
+
+    @property
+    def holds_branch(self) -> bool:
+        return all(mr.ours for mr in self.open_mrs)
+
+    @property
+    def for_strangers(self) -> bool:
+        """Unapproved work that no maintainer asked for."""
+        return self.woken_by_stranger and (self.origin is Origin.REVIEW or self.state in (State.NEW, State.REFINED))
+
+    def owned(self, ref: Ref) -> OwnedIssue | OwnedMr | None:
+        return next((item for item in self.items if item.live.ref == ref), None)
+
+    def mr(self, ref: Ref) -> OwnedMr | None:
+        return next((mr for mr in self.mrs if mr.live.ref == ref), None)
+
+    def has_approved(self, ref: Ref) -> bool:
+        return any(issue.evidence for issue in self.issues if issue.live.ref == ref)
+
+    def budget(self, policy: Policy) -> float:
+        return self.spend_forgiven + policy.spec.budget.per_task_usd
+
+    def remarks(self, below: Attention) -> Iterator[tuple[Ref, Remark]]:
+        for item in self.items:
+            yield from ((item.live.ref, remark) for remark in item.thread.remarks if remark.attention < below)
+
+    def unread_from_maintainers(self, policy: Policy) -> list[tuple[Ref, Remark]]:
+        return [(ref, r) for ref, r in self.remarks(below=Attention.READ) if policy.is_maintainer(ref.repo, r.author)]
+
+    def looks(self, threads: bool = True, ci: bool = False) -> list[Look]:
+        items = self.items if threads else self.mrs
+        return [Look(ref=item.live.ref, guest=item.guest, thread=threads, ci=ci) for item in items]
+
+    def ending(self, item: OwnedIssue | OwnedMr | None) -> Ending | None:
+        if self.ended_at is None:
+            return None
+        remarks = item.thread.remarks if item else ()
+        known = tuple(remark.id for remark in remarks if remark.at >= self.ended_at.replace(microsecond=0))
+        left_open = item is None or item.live.state == "open"
+        return Ending(incarnation=self.incarnation, at=self.ended_at, left_open=left_open, known=known)

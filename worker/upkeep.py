@@ -1,0 +1,84 @@
+"""What a process does between requests: following the configuration, and clearing away what has expired."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import NoReturn
+from urllib.parse import unquote
+
+import structlog
+
+from activities.scope import Scope, Services
+from config.catalog import ConfigError, Tenant
+from crds.project import Clocks, Cron
+from forges.errors import Denied, Unavailable
+from worker import schedules
+
+log = structlog.get_logger()
+
+
+async def every(seconds: float, chore: Callable[[], Awaitable[None]]) -> NoReturn:
+    """A chore that fails is tried again, and says why once."""
+    complaint = None
+    while True:
+        try:
+            await chore()
+            complaint = None
+        except Exception as error:
+            if complaint != (complaint := str(error)):
+                log.error(complaint, exc_info=not isinstance(error, ConfigError))
+        await asyncio.sleep(seconds)
+
+
+async def check_identity(scope: Scope) -> None:
+    try:
+        await scope.require_identity()
+    except Unavailable as error:
+        log.warning("the forge is down, so the token is checked before its first write", error=str(error))
+    except Denied as error:
+        raise ConfigError(f"Project {scope.project}: {error}") from None
+
+
+class Announcer:
+    """Tells the workflows of each configuration once it is in force. At start-up, that also starts a sweep."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._announced: dict[str, Tenant] = {}
+
+    async def announce(self) -> None:
+        workflows, tenants = self._services.workflows, self._services.catalog.tenants
+        for project in self._announced.keys() - tenants.keys():
+            await schedules.follow(workflows, project, Cron())
+            del self._announced[project]
+        for project, tenant in tenants.items():
+            if self._announced.get(project) is tenant:
+                continue
+            await workflows.tell_project(
+                project, "configured", tenant.fingerprint(self._services.settings.admin_secret)
+            )
+            for repo in tenant.policy.repositories:
+                await workflows.tell_repository(project, repo, "configured")
+            await schedules.follow(workflows, project, tenant.policy.spec.scm.cron)
+            if project in self._announced:
+                log.info("the configuration changed", project=project)
+            self._announced[project] = tenant
+
+
+async def expired(services: Services, folder: Path) -> list[tuple[Path, str, int]]:
+    """The entries of a folder, each named `<task>.<incarnation>`, whose Task ended longer ago than its retention."""
+    found, now = [], datetime.now(UTC)
+    for path in await asyncio.to_thread(lambda: list(folder.glob("*.[0-9]*"))):
+        name, _, incarnation = unquote(path.name).rpartition(".")
+        standing = await services.workflows.standing(name)
+        tenant = standing and services.catalog.tenants.get(standing.memo.task.spec.project_ref)
+        clocks = tenant.policy.spec.clocks if tenant else Clocks()
+        if standing is None:
+            ended = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+        else:
+            superseded = str(standing.memo.incarnation) != incarnation
+            ended = (standing.memo.task.status.started_at if superseded else standing.closed_at) or now
+        if now - ended > timedelta(seconds=clocks.retention_seconds):
+            found.append((path, name, int(incarnation)))
+    return found

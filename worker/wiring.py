@@ -1,0 +1,196 @@
+"""Puts one process together: a gateway, a worker, or both with a Temporal of their own."""
+
+import asyncio
+import signal
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass, field
+
+import uvicorn
+
+from activities.runners.local import LocalRunner
+from activities.runs import Runs
+from activities.scope import Scope, Services
+from activities.table import Performer, performers
+from activities.workflows import Workflows
+from config.catalog import Catalog, ConfigError, Source
+from config.files import FileSource
+from config.settings import Settings
+from config.tokens import RunTokens
+from forges.registry import Forges
+from gateway.app import create_app, probes_only
+from gateway.transcripts import Transcripts
+from rules.render.resources import projections
+from rules.task.effects import Project
+from worker import temporal, upkeep
+from worker.embedded import embedded_temporal
+
+RELOAD_SECONDS, TIDY_SECONDS = 0.5, 3600
+SHUTDOWN_SECONDS = 10
+
+
+@dataclass
+class Process:
+    """What is running, and is stopped in the opposite order."""
+
+    stack: AsyncExitStack
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    failure: BaseException | None = None
+
+    def keep(self, work: Awaitable[object], stop: Callable[[], Awaitable[object]] | None = None) -> None:
+        """If `work` ends, so does the process."""
+        task = asyncio.ensure_future(work)
+
+        def ended(task: asyncio.Future[object]) -> None:
+            self.failure = self.failure or (None if task.cancelled() else task.exception())
+            self.stopping.set()
+
+        async def end() -> None:
+            await stop() if stop and not task.done() else task.cancel()
+            await asyncio.wait([task])
+
+        task.add_done_callback(ended)
+        self.stack.push_async_callback(end)
+
+    def repeat(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+        self.keep(upkeep.every(seconds, chore))
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The process decides the order in which things stop.
+
+    async def stop(self) -> None:
+        self.should_exit = True
+
+
+async def serve(
+    settings: Settings,
+    *,
+    gateway: bool,
+    worker: bool,
+    temporal_port: int | None = None,
+    ready: Callable[[Settings], None],
+) -> None:
+    async with AsyncExitStack() as stack:
+        process, alone = Process(stack), gateway and worker
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, process.stopping.set)
+
+        source = _source(settings, process)
+        catalog = Catalog(source)
+        await catalog.refresh()
+        listener = stack.enter_context(_listen(settings))
+        if worker and settings.runner == "local" and settings.sandbox:
+            await _require_sandbox()
+        address = None
+        if alone and not temporal.configured_address():
+            embedded = await stack.enter_async_context(embedded_temporal(settings.data, temporal_port))
+            address, settings = embedded.address, settings.model_copy(update={"temporal_ui_url": embedded.ui_url})
+            process.keep(_while_alive(embedded.check))
+
+        workflows = Workflows(await temporal.connect(address), settings.task_queue)
+        services = Services(settings, catalog, Forges(catalog), workflows, RunTokens(settings.admin_secret))
+        stack.push_async_callback(services.forges.aclose)
+        await temporal.register_search_attributes(workflows.client)
+        if settings.runner == "local":
+            await asyncio.gather(*(upkeep.check_identity(Scope(services, project)) for project in catalog.tenants))
+        process.repeat(RELOAD_SECONDS, catalog.refresh)
+
+        if worker:
+            _start_worker(services, source, process, alone)
+        if gateway:
+            process.repeat(TIDY_SECONDS, lambda: _tidy_transcripts(services))
+        app = create_app(services) if gateway else probes_only(services)
+        server = _Server(
+            uvicorn.Config(
+                app,
+                log_config=None,
+                access_log=False,
+                timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+                timeout_keep_alive=75,
+            )
+        )
+        process.keep(server.serve([listener]), server.stop)
+        ready(settings)
+        await process.stopping.wait()
+    if process.failure:
+        raise process.failure
+
+
+def _source(settings: Settings, process: Process) -> Source:
+    if settings.runner == "local":
+        return FileSource(settings.config)
+    from config.cluster import ClusterSource  # The Kubernetes client is slow to import, and large.
+
+    source = ClusterSource(settings)
+    process.stack.push_async_callback(source.close)
+    return source
+
+
+def _listen(settings: Settings) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. Try another --port."
+        ) from None
+
+
+async def _require_sandbox() -> None:
+    from activities.runners.sandbox import sandbox_problem
+
+    if problem := await sandbox_problem():
+        raise ConfigError(f"{problem}\nTo run agents unconfined, with all of this user's access, pass --no-sandbox.")
+
+
+async def _while_alive(check: Callable[[], None]) -> None:
+    while True:
+        check()
+        await asyncio.sleep(1)
+
+
+def _start_worker(services: Services, source: Source, process: Process, alone: bool) -> None:
+    table = (
+        _local(services, process, alone) if services.settings.runner == "local" else _cluster(services, source, process)
+    )
+    worker = temporal.create_worker(services, table)
+    process.keep(worker.run(), worker.shutdown)
+    process.repeat(RELOAD_SECONDS, upkeep.Announcer(services).announce)
+
+
+def _local(services: Services, process: Process, alone: bool) -> dict[str, Performer]:
+    runner = LocalRunner(services.settings)
+
+    async def tidy_workspaces() -> None:
+        for _, task, incarnation in await upkeep.expired(services, services.settings.data / "runs"):
+            await runner.discard(task, incarnation)
+
+    process.repeat(TIDY_SECONDS, tidy_workspaces)
+    if alone:
+        # A lone worker's runs outlive it, and are found again. These would have no gateway to talk to.
+        process.stack.push_async_callback(runner.stop_all)
+    return performers(Runs(runner))
+
+
+def _cluster(services: Services, source: Source, process: Process) -> dict[str, Performer]:
+    from activities.projections import Projections
+    from activities.runners.kubernetes import KubernetesRunner
+    from config.cluster import ClusterSource
+
+    assert isinstance(source, ClusterSource)
+    writer = Projections(services.settings)
+
+    async def project(scope: Scope, effect: Project) -> None:
+        await writer.apply(effect.task.name, projections(effect.task, effect.queued))
+
+    process.repeat(RELOAD_SECONDS, source.report)
+    return performers(Runs(KubernetesRunner(services.settings))) | {"Project": project}
+
+
+async def _tidy_transcripts(services: Services) -> None:
+    for path, _, _ in await upkeep.expired(services, Transcripts(services.settings.data).folder):
+        path.unlink(missing_ok=True)

@@ -1,0 +1,103 @@
+"""Runs jobs beside a workflow's main loop, so that the loop never waits for one."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from rules.shell import Failure, Job
+
+PERSISTENT = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=30))
+HEARTBEAT = timedelta(seconds=15)
+"""How long the death of a worker can go unnoticed."""
+STALE_AFTER = timedelta(seconds=10)
+
+
+async def perform(project: str, job: Job) -> Any:
+    arguments = [project, job.argument]
+    if job.local:
+        return await workflow.execute_local_activity(
+            job.activity,
+            args=arguments,
+            start_to_close_timeout=timedelta(seconds=30),
+            retry_policy=PERSISTENT,
+            summary=job.summary,
+        )
+    return await workflow.execute_activity(
+        job.activity,
+        args=arguments,
+        start_to_close_timeout=timedelta(days=366) if job.endless else timedelta(hours=1),
+        schedule_to_start_timeout=STALE_AFTER if job.once else None,
+        heartbeat_timeout=HEARTBEAT,
+        retry_policy=RetryPolicy(maximum_attempts=1) if job.once else PERSISTENT,
+        summary=job.summary,
+    )
+
+
+class Lanes:
+    def __init__(
+        self, project: str, carried: Iterable[Job], report: Callable[[Job, Any, Failure | None], None]
+    ) -> None:
+        self._project, self._report = project, report
+        self._waiting: dict[str, dict[str, Job]] = {}
+        self._running: dict[str, Job] = {}
+        self._workers: dict[str, asyncio.Task[None]] = {}
+        self._paused: Collection[str] = ()
+        for job in carried:
+            self.add(job)
+
+    def add(self, job: Job) -> None:
+        self._waiting.setdefault(job.lane, {})[job.key] = job
+
+    def cancel(self, key: str) -> None:
+        for lane, jobs in self._waiting.items():
+            jobs.pop(key, None)
+            if lane in self._running and self._running[lane].key == key:
+                del self._running[lane]
+                self._workers.pop(lane).cancel()
+
+    def pause(self, lanes: Collection[str]) -> None:
+        self._paused = lanes
+
+    @property
+    def startable(self) -> list[str]:
+        return [lane for lane, jobs in self._waiting.items() if jobs and lane not in (*self._workers, *self._paused)]
+
+    def start(self) -> None:
+        for lane in self.startable:
+            self._workers[lane] = asyncio.create_task(self._run_next(lane))
+
+    @property
+    def running(self) -> list[Job]:
+        return list(self._running.values())
+
+    @property
+    def pending(self) -> list[Job]:
+        return [*self.running, *(job for jobs in self._waiting.values() for job in jobs.values())]
+
+    @property
+    def idle(self) -> bool:
+        return not self._running and not any(self._waiting.values())
+
+    async def _run_next(self, lane: str) -> None:
+        jobs = self._waiting[lane]
+        if linger := next((job.linger for job in jobs.values()), 0):
+            await workflow.sleep(linger, summary="Let changes gather")
+        if not jobs:
+            del self._workers[lane]
+            return
+        job = self._running[lane] = jobs.pop(next(iter(jobs)))
+        result, failure = None, None
+        try:
+            result = await perform(self._project, job)
+        except (ActivityError, ApplicationError) as error:
+            cause = error.cause if isinstance(error, ActivityError) else error
+            kind = cause.type if isinstance(cause, ApplicationError) else None
+            failure = Failure(kind=kind or "Timeout", message=getattr(cause, "message", "it did not finish"))
+        if self._running.get(lane) is job:
+            del self._running[lane], self._workers[lane]
+            self._report(job, result, failure)

@@ -1,0 +1,156 @@
+"""The Project workflow: it hands out slots, keeps the books, and tells Tasks when the configuration changes."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from rules.admission import Admissions, Audit, Backlog, Demand, Expense, ProjectMemory, Want, is_held_back, shortlist
+from rules.runs import total
+from rules.shell import Failure, Job
+from rules.task.events import Admitted, Event, Overspent
+from workflows.lanes import PERSISTENT, Lanes
+
+AUDIT_EVERY = timedelta(seconds=30)
+BOOKS_KEPT = timedelta(days=92)
+
+
+@workflow.defn(name="Project")
+class ProjectWorkflow:
+    @workflow.init
+    def __init__(self, memory: ProjectMemory) -> None:
+        self.project, self.fingerprint, self.announced = memory.project, memory.fingerprint, memory.announced
+        self.demands = {demand.key: demand for demand in memory.demands}
+        self.granted, self.held_back = dict(memory.granted), dict(memory.held_back)
+        self.books = {expense.key: expense for expense in memory.expenses}
+        self.lanes = Lanes(memory.project, [], self._finished)
+        self.changed = True
+
+    @workflow.run
+    async def run(self, memory: ProjectMemory) -> None:
+        auditor = asyncio.create_task(self._audit_regularly())
+        while not workflow.info().is_continue_as_new_suggested():
+            if self.changed:
+                self.changed = False
+                self._announce()
+                await self._admit()
+            self.lanes.start()
+            await workflow.wait_condition(
+                lambda: self.changed or bool(self.lanes.startable) or workflow.info().is_continue_as_new_suggested()
+            )
+        auditor.cancel()
+        workflow.continue_as_new(self._memory())
+
+    @workflow.signal
+    def demand(self, demand: Demand) -> None:
+        known = self.demands.get(demand.key)
+        if known and known.serial > demand.serial:
+            return
+        self.demands[demand.key], self.changed = demand, True
+        if not demand.open and not demand.want:
+            self._forget(demand.key)
+
+    @workflow.signal
+    def spent(self, expense: Expense) -> None:
+        if known := self.books.get(expense.key):
+            expense = known.model_copy(update={"spend": total(known.spend, expense.spend)})
+        self.books[expense.key] = expense
+
+    @workflow.signal
+    def configured(self, fingerprint: str) -> None:
+        self.fingerprint, self.changed = fingerprint, True
+
+    @workflow.query
+    def expenses(self) -> list[Expense]:
+        return list(self.books.values())
+
+    @workflow.query
+    def queue(self) -> dict[str, int]:
+        return {"running": len(list(self._wants(holding=True))), "waiting": len(list(self._wants(holding=False)))}
+
+    def _wants(self, holding: bool) -> Iterator[tuple[Demand, Want]]:
+        for key, demand in self.demands.items():
+            if (want := demand.want) and (want.running or self.granted.get(key) == want.ticket) == holding:
+                yield demand, want
+
+    def _forget(self, key: str) -> None:
+        for table in (self.demands, self.granted, self.held_back):
+            table.pop(key, None)
+        self.changed = True
+
+    async def _admit(self) -> None:
+        holding, waiting = list(self._wants(holding=True)), list(self._wants(holding=False))
+        if not waiting:
+            return
+        day = f"{workflow.now():%F}"
+        today = [expense for expense in self.books.values() if expense.day == day]
+        backlog = Backlog(
+            holding=[want for _, want in holding],
+            waiting=shortlist(want for _, want in waiting),
+            open_tasks=sum(d.open for d in self.demands.values()) + sum(not want.in_flight for _, want in holding),
+            spent=sum(expense.spend.usd for expense in today),
+            spent_on_strangers=sum(expense.spend.usd for expense in today if expense.for_strangers),
+        )
+        admissions: Admissions = await workflow.execute_local_activity(
+            "admit",
+            args=[self.project, backlog],
+            result_type=Admissions,
+            start_to_close_timeout=timedelta(seconds=30),
+            retry_policy=PERSISTENT,
+            summary="Hand out free slots",
+        )
+        granted, letters = {want.run for want in admissions.granted}, []
+        for demand, want in waiting:
+            held_back = is_held_back(want, admissions.overspent)
+            if want.run in granted:
+                self.granted[demand.key], self.changed = want.ticket, True
+                letters.append(self._tell(demand, Admitted(ticket=want.ticket, run=want.run)))
+            elif held_back != (self.held_back.get(demand.key) == want.ticket):
+                self.held_back[demand.key] = want.ticket if held_back else 0
+                letters.append(self._tell(demand, Overspent(held_back=held_back)))
+        await asyncio.gather(*letters)
+
+    async def _tell(self, demand: Demand, event: Event) -> None:
+        with suppress(FailureError):
+            await workflow.get_external_workflow_handle(demand.task).signal(event.message, event)
+            return
+        self._forget(demand.key)
+
+    def _announce(self) -> None:
+        if self.fingerprint != self.announced:
+            key, summary = self.fingerprint, "Tell every Task that the configuration changed"
+            if all(job.key != key for job in self.lanes.pending):
+                self.lanes.add(Job(activity="Announce", argument={}, lane="announce", key=key, summary=summary))
+
+    async def _audit_regularly(self) -> None:
+        """A terminated Task cannot give its slot back. This is also what notices that a new day has begun."""
+        while True:
+            await workflow.wait_condition(lambda: bool(self.demands))
+            await workflow.sleep(AUDIT_EVERY, summary="Until slot holders are checked")
+            holders = {demand.key for demand, _ in self._wants(holding=True)}
+            if suspects := [demand for key, demand in self.demands.items() if demand.open or key in holders]:
+                argument = Audit(demands=suspects).model_dump(mode="json")
+                self.lanes.add(Job(activity="Audit", argument=argument, lane="audit", key="", summary="Check slots"))
+            self.changed = True
+
+    def _finished(self, job: Job, result: Any, failure: Failure | None) -> None:
+        if job.activity == "Announce":
+            self.announced = job.key
+        for key in result or ():
+            self._forget(key)
+
+    def _memory(self) -> ProjectMemory:
+        oldest = f"{workflow.now() - BOOKS_KEPT:%F}"
+        return ProjectMemory(
+            project=self.project,
+            demands=list(self.demands.values()),
+            granted=self.granted,
+            held_back=self.held_back,
+            expenses=[expense for expense in self.books.values() if expense.day >= oldest],
+            fingerprint=self.fingerprint,
+            announced=self.announced,
+        )

@@ -1,0 +1,109 @@
+"""The Repository workflow: it finds the Task for events that do not name one, and keeps the sweep's place."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from rules.facts import Hint
+from rules.routing import before_enrolment, claim_key
+from rules.shell import Failure, Job
+from rules.sweep import RepositoryMemory, Route, Sweep, Swept
+from rules.task.effects import Claim
+from rules.task.events import hint_message
+from workflows.lanes import Lanes
+
+ROUTING_LANES = 8
+SWEEP = "Sweep"
+
+
+@workflow.defn(name="Repository")
+class RepositoryWorkflow:
+    @workflow.init
+    def __init__(self, memory: RepositoryMemory) -> None:
+        self.project, self.repo, self.watch = memory.project, memory.repo, memory.watch
+        self.hints, self.owners = list(memory.hints), dict(memory.owners)
+        self.lanes = Lanes(memory.project, memory.jobs, self._finished)
+        self.sweep_due, self.sweeping = True, False
+        self.timer: asyncio.Task[None] | None = None
+
+    @workflow.run
+    async def run(self, memory: RepositoryMemory) -> None:
+        while not workflow.info().is_continue_as_new_suggested():
+            if self.sweep_due and not self.sweeping:
+                self._sweep()
+            if self.watch:
+                hints, self.hints = self.hints, []
+                await asyncio.gather(*map(self._deliver, hints))
+            self.lanes.start()
+            await workflow.wait_condition(self._has_work)
+        jobs = [job for job in self.lanes.pending if job.activity != SWEEP]
+        carried = {"watch": self.watch, "hints": self.hints, "owners": self.owners, "jobs": jobs}
+        workflow.continue_as_new(memory.model_copy(update=carried))
+
+    @workflow.signal
+    def hint(self, hint: Hint) -> None:
+        self.hints.append(hint)
+
+    @workflow.signal
+    def claim(self, claim: Claim) -> None:
+        self._release(claim.task)
+        self.owners |= dict.fromkeys(claim.keys, claim.task)
+
+    @workflow.signal
+    def configured(self) -> None:
+        self.sweep_due = True
+
+    @workflow.query
+    def enrolled(self) -> bool:
+        return self.watch is not None
+
+    @workflow.query
+    def owner(self, key: str) -> str | None:
+        return self.owners.get(key)
+
+    def _has_work(self) -> bool:
+        due = (self.sweep_due and not self.sweeping) or (self.hints and self.watch) or self.lanes.startable
+        return bool(due) or workflow.info().is_continue_as_new_suggested()
+
+    def _release(self, task: str) -> None:
+        self.owners = {key: owner for key, owner in self.owners.items() if owner != task}
+
+    async def _deliver(self, hint: Hint) -> None:
+        assert self.watch
+        key = claim_key(hint.ref) if hint.ref and hint.what != "checks" else hint.sha
+        if owner := self.owners.get(key or ""):
+            with suppress(FailureError):
+                await workflow.get_external_workflow_handle(owner).signal(hint_message(hint), hint)
+                return
+            self._release(owner)
+        if hint.ref and hint.what != "checks":
+            route = Route(hint=hint, before=before_enrolment(hint.ref, self.watch.census))
+            self.lanes.add(
+                Job(
+                    activity="Route",
+                    argument=route.model_dump(mode="json"),
+                    lane=str(hint.ref.number % ROUTING_LANES),
+                    key=f"{hint.ref} {hint.what} {hint.sha}",
+                    summary=f"Find or start the Task for {hint.ref}",
+                )
+            )
+
+    def _sweep(self) -> None:
+        self.sweep_due, self.sweeping = False, True
+        if self.timer:
+            self.timer.cancel()
+        argument = Sweep(repo=self.repo, watch=self.watch, owners=self.owners).model_dump(mode="json")
+        self.lanes.add(Job(activity=SWEEP, argument=argument, lane=SWEEP, key=SWEEP, summary="Ask what changed"))
+
+    def _finished(self, job: Job, result: Any, failure: Failure | None) -> None:
+        async def rest(seconds: float) -> None:
+            await workflow.sleep(seconds, summary="Until the next sweep")
+            self.sweep_due = True
+
+        if job.activity == SWEEP:
+            swept = Swept.model_validate(result) if result else Swept(watch=self.watch, next_in=30)
+            self.watch, self.sweeping = swept.watch, False
+            self.timer = asyncio.create_task(rest(swept.next_in)) if swept.next_in else None

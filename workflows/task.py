@@ -1,0 +1,181 @@
+"""The Task workflow. It queues messages, has `decide` rule on each, and carries out what was decided.
+
+The rules run in an activity so that history records their decisions. A new release can then change them without
+changing what a Task that has waited for weeks has already been through.
+"""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue, SearchAttributeKey
+
+from crds.task import Task
+from rules.render.resources import task_resource
+from rules.replies import Reply, not_now
+from rules.shell import Alarm, Decision, Display, Failure, Job, Json, Memory, Message, Question
+from rules.task.journal import Entry
+from rules.task.state import TaskState
+from workflows.lanes import PERSISTENT, Lanes
+
+REPLY_WITHIN = timedelta(seconds=18)
+KEPT_MOMENTS = 200
+HISTORY_PATIENCE = 10_000
+"""Events after which a new run no longer waits for a quiet moment."""
+
+
+@dataclass
+class Caller:
+    decided: bool = False
+    awaits: str | None = None
+    reply: Reply | None = None
+
+
+@workflow.defn(name="Task")
+class TaskWorkflow:
+    @workflow.init
+    def __init__(self, memory: Memory) -> None:
+        self.project, self.state, self.display = memory.project, memory.state, memory.display
+        self.notes = {note["id"]: note for note in memory.notes}
+        self.timeline = deque(memory.timeline, KEPT_MOMENTS)
+        self.inbox: deque[tuple[Message, list[Caller]]] = deque((message, []) for message in memory.inbox)
+        self.callers: list[Caller] = []
+        self.lanes = Lanes(memory.project, memory.jobs, self._finished)
+        self.alarm: Alarm | None = None
+        self.timer: asyncio.Task[None] | None = None
+        self.ended = False
+
+    @workflow.run
+    async def run(self, memory: Memory) -> None:
+        if self.display:
+            self._show(self.display)
+        while True:
+            # Jobs start only once the inbox is empty, so that a hold can take back a merge decided just before it.
+            while self.inbox and not self._should_renew():
+                await self._decide(*self.inbox.popleft())
+            if self._is_over():
+                return
+            if self._should_renew():
+                workflow.continue_as_new(self._memory())
+            self.lanes.start()
+            await workflow.wait_condition(
+                lambda: bool(self.inbox or self.lanes.startable) or self._is_over() or self._should_renew()
+            )
+
+    @workflow.signal(dynamic=True)
+    def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
+        self.inbox.append((_message(name, arguments), []))
+
+    @workflow.update(dynamic=True)
+    async def update(self, name: str, arguments: Sequence[RawValue]) -> Reply:
+        """The same as a signal, for a sender who needs the answer."""
+        caller = Caller()
+        self.callers.append(caller)
+        self.inbox.append((_message(name, arguments), [caller]))
+        await workflow.wait_condition(lambda: caller.decided)
+        if caller.reply is None:
+            with suppress(TimeoutError):
+                await workflow.wait_condition(
+                    lambda: caller.reply is not None, timeout=REPLY_WITHIN, timeout_summary="An agent awaits the forge"
+                )
+        self.callers = [other for other in self.callers if other is not caller]
+        return caller.reply or not_now("The forge is slow").reply
+
+    @workflow.query(description="The Task resource: state, what it waits for, notes, timeline and spend.")
+    def status(self) -> Task:
+        notes = [Entry.model_validate(note) for note in self.notes.values()]
+        return task_resource(TaskState.model_validate(self.state), notes, self.timeline)
+
+    @workflow.query(description="The rules' own state, and the journal.")
+    def context(self) -> Json:
+        return {"task": self.state, "notes": list(self.notes.values())}
+
+    async def _decide(self, message: Message, callers: list[Caller]) -> None:
+        decision: Decision = await workflow.execute_local_activity(
+            "decide",
+            args=[self.project, Question(state=self.state, notes=list(self.notes.values()), message=message)],
+            result_type=Decision,
+            start_to_close_timeout=timedelta(seconds=30),
+            retry_policy=PERSISTENT,
+            summary=f"Decide on {message.about or message.name[:60]}",
+        )
+        self.state, self.ended = decision.state, decision.ended
+        self.notes |= {note["id"]: note for note in decision.notes}
+        for note_id in decision.forgotten_notes:
+            del self.notes[note_id]
+        self.timeline += decision.moments
+        for key in decision.cancelled:
+            self.lanes.cancel(key)
+        for job in decision.jobs:
+            self.lanes.add(job)
+        self.lanes.pause(decision.paused_lanes)
+        for caller in callers:
+            caller.decided, caller.awaits = True, decision.reply_after
+            caller.reply = None if decision.reply_after else decision.reply
+        self._set_alarm(decision.alarm)
+        if decision.display:
+            self._show(decision.display)
+
+    def _finished(self, job: Job, result: Any, failure: Failure | None) -> None:
+        if job.quiet and result is None and failure is None:
+            return
+        report = {"activity": job.activity, "argument": job.argument, "result": result}
+        text = json.dumps(report | {"failure": failure and failure.model_dump()})
+        callers = [caller for caller in self.callers if caller.awaits == job.key]
+        self.inbox.append((Message(name="finished", text=text, about=f"the end of: {job.summary}"), callers))
+
+    def _set_alarm(self, alarm: Alarm | None) -> None:
+        async def ring(alarm: Alarm) -> None:
+            await workflow.sleep(alarm.seconds, summary=alarm.summary)
+            self.alarm = None
+            self.inbox.append((Message(name="tick"), []))
+
+        if (alarm and alarm.at) != (self.alarm and self.alarm.at):
+            if self.timer:
+                self.timer.cancel()
+            self.alarm, self.timer = alarm, asyncio.create_task(ring(alarm)) if alarm else None
+
+    def _show(self, display: Display) -> None:
+        self.display = display
+        shown, updates = workflow.info().typed_search_attributes, []
+        for name, value in display.attributes.items():
+            key = SearchAttributeKey.for_keyword(name)
+            if shown.get(key) != value:
+                updates.append(key.value_unset() if value is None else key.value_set(value))
+        workflow.upsert_search_attributes(updates)
+        workflow.upsert_memo(display.memo)
+        workflow.set_current_details(display.details)
+
+    def _is_over(self) -> bool:
+        return self.ended and not self.inbox and self.lanes.idle and workflow.all_handlers_finished()
+
+    def _should_renew(self) -> bool:
+        """A job that is running now starts again in the next run, so this waits for those that might then overlap."""
+        info = workflow.info()
+        if not info.is_continue_as_new_suggested() or not workflow.all_handlers_finished():
+            return False
+        patient = info.get_current_history_length() < HISTORY_PATIENCE
+        return not any(job.once or (patient and not job.endless) for job in self.lanes.running)
+
+    def _memory(self) -> Memory:
+        return Memory(
+            project=self.project,
+            state=self.state,
+            notes=list(self.notes.values()),
+            timeline=list(self.timeline),
+            # The tick sets the alarm again.
+            inbox=[*(message for message, _ in self.inbox), Message(name="tick")],
+            jobs=self.lanes.pending,
+            display=self.display,
+        )
+
+
+def _message(name: str, arguments: Sequence[RawValue]) -> Message:
+    text = arguments[0].payload.data.decode(errors="replace") if arguments else ""
+    return Message(name=name, text=text or "{}")
