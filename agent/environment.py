@@ -15,10 +15,25 @@ LFS_CLEAN_FILTER = (
     'git cat-file blob "$(git hash-object --stdin --no-filters)" 2>/dev/null || '
     "{ echo 'tatara does not support Git LFS: a file that LFS tracks cannot be added or changed.' >&2; exit 1; }"
 )
+OWN_PROVIDER = {
+    "ANTHROPIC_BASE_URL",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_VERTEX",
+}
+
+
+def uses_relay(brief: Brief) -> bool:
+    """False if the configuration gives the run its own way to a model."""
+    own_key = brief.runtime == "command" and "ANTHROPIC_API_KEY" in brief.env
+    return not own_key and not any(brief.env.get(name) for name in OWN_PROVIDER)
 
 
 def environment(brief: Brief, gateway: Gateway) -> dict[str, str]:
     env = {"LANG": "C.UTF-8", "PATH": os.environ.get("PATH", os.defpath), "HOME": str(Path.home()), **brief.env}
+    if uses_relay(brief):
+        env |= {"ANTHROPIC_BASE_URL": f"{gateway.url}/model", "ANTHROPIC_AUTH_TOKEN": gateway.token}
     if any(name.lower().endswith("_proxy") for name in env):
         direct = [env.get("no_proxy") or env.get("NO_PROXY"), urlsplit(gateway.url).hostname]
         env["no_proxy"] = env["NO_PROXY"] = ",".join(filter(None, direct))
@@ -47,6 +62,7 @@ def write_git_identity(brief: Brief, home: Path) -> None:
 
 def _git_settings(brief: Brief, gateway: Gateway) -> Iterator[tuple[str, str]]:
     yield f"http.{gateway.url}/git/.extraHeader", f"Authorization: Bearer {gateway.token}"
+    yield "safe.directory", "*"  # A lasting workspace may have been written under another user id.
     yield "maintenance.auto", "false"  # It would be killed with the run, holding locks.
     yield "filter.lfs.clean", LFS_CLEAN_FILTER
     yield "filter.lfs.smudge", "cat"

@@ -1,6 +1,7 @@
 """`tatara-agent`: fetches the brief, prepares the working directory, runs the runtime and says how that ended."""
 
 import asyncio
+import importlib
 import os
 import signal
 import sys
@@ -42,6 +43,8 @@ async def _run(gateway: Gateway) -> Exit:
 
 async def _work(gateway: Gateway, transcript: Transcript) -> Exit:
     brief = await gateway.brief()
+    if brief.runtime == "claude":  # Its SDK takes a second to import, which can pass while git works.
+        asyncio.get_running_loop().run_in_executor(None, importlib.import_module, "agent.claude")
     env = environment(brief, gateway)
     write_git_identity(brief, Path(env["HOME"]))
     workspace = Workspace(Path.cwd(), brief, env, transcript)
@@ -49,8 +52,13 @@ async def _work(gateway: Gateway, transcript: Transcript) -> Exit:
     if notices := "\n".join(await workspace.prepare()):
         await transcript.add("notice", notices)
         prompt += f"\n\nAbout your workspace:\n{notices}\n"
-    status = await process.run(brief.command, Path.cwd(), env, transcript, stdin=prompt)
-    detail = f"the command exited with status {status}"
+    if brief.runtime == "claude":
+        from agent.claude import Claude
+
+        detail = await Claude(brief, env, gateway, transcript).run(prompt)
+    else:
+        status = await process.run(brief.command, Path.cwd(), env, transcript, stdin=prompt)
+        detail = f"the command exited with status {status}"
     return Exit(cause="exited", detail=detail, unpushed=await workspace.unpushed())
 
 

@@ -179,4 +179,4 @@ async def _end(record: Path, order: bytes) -> None:
 async def _delete(directory: Path) -> None:
     """These programs follow no link and mind no depth. Go, for one, makes its caches read-only."""
     script = 'test ! -e "$1" || rm -rf "$1" 2>/dev/null || { chmod -R u+rwX "$1"; rm -rf "$1"; }'
-    await asyncio.to_thread(subprocess.run, ["/bin/sh", "-c", script, "sh", directory], check=False)
+    await asyncio.to_thread(subprocess.call, ["/bin/sh", "-c", script, "sh", str(directory)])

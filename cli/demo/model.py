@@ -140,7 +140,7 @@ def _message(request: Json, reply: Reply) -> Json:
 
 def _events(message: Json) -> Iterator[Json]:
     usage = message["usage"]
-    opening = {"content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
+    opening: Json = {"content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
     yield {"type": "message_start", "message": message | opening}
     for index, block in enumerate(message["content"]):
         if block["type"] == "text":

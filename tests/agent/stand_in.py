@@ -13,6 +13,7 @@ import httpx
 
 from activities.runners.base import Launch
 from activities.runners.local import LocalRunner
+from cli.demo.model import Reply, scripted_model
 from config.settings import Settings
 from crds.agent import Agent
 from rules.runs import Brief, Checkout, RunId
@@ -27,6 +28,14 @@ def git(directory, *arguments):
     done = subprocess.run(["git", *identity, *arguments], cwd=directory, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def bash(command):
+    return Reply(tool="Bash", arguments={"command": command})
+
+
+def outcome(action):
+    return Reply(tool="mcp__tatara__submit_outcome", arguments={"action": action})
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -177,6 +186,17 @@ class World:
         ending = await self.run(*arguments, **fields)
         assert ending.detail == "the command exited with status 0", (ending, self.said("output"))
         return self.said("output")
+
+    async def claude(self, *replies, **fields):
+        """Returns how the run ended, and each conversation that the model was shown."""
+        asked = []
+
+        def script(conversation):
+            asked.append(conversation)
+            return replies[len(conversation.calls)]
+
+        with scripted_model(script) as self.model_url:
+            return await self.run(runtime="claude", **fields), asked
 
     def said(self, kind):
         entries = [json.loads(line) for batch in self.batches for line in batch.splitlines()]

@@ -1,0 +1,116 @@
+"""Real Claude Code. The model and the gateway are stand-ins."""
+
+import json
+import socket
+from datetime import UTC, datetime, timedelta
+from itertools import repeat
+
+import pytest
+
+from agent.claude import HANDOFF, REMINDER
+from cli.demo.model import Failure, Reply, scripted_model
+from rules.runs import McpEndpoint
+from tests.agent.stand_in import TOKEN, bash, outcome
+
+NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0"}
+
+
+async def test_works_on_after_an_approval_and_stops_at_the_final_outcome(world):
+    world.repository()
+    ending, asked = await world.claude(
+        outcome("approved"),
+        Reply("Asking.", "mcp__grafana__look_up"),
+        bash("cd shop; echo x > x; git add x; git commit -qm X; git push -q origin HEAD; cat /proc/$PPID/cmdline"),
+        outcome("submitted"),
+        checkouts=[world.checkout()],
+        model="claude-sonnet-5",
+        effort="low",
+        mcp_servers={"grafana": McpEndpoint(url=f"{world.url}/other-mcp", token="other-token")},
+    )
+    assert (ending.cause, ending.detail, ending.unpushed) == ("exited", "Claude finished", False)
+    assert len(asked) == 4 and not world.charges
+    assert (asked[0].request["model"], asked[0].request["output_config"]["effort"]) == ("claude-sonnet-5", "low")
+    _, looked_up, shell = asked[-1].calls
+    assert looked_up.result.startswith("look_up answered")
+    assert "--mcp-config" in shell.result and TOKEN not in shell.result and "other-token" not in shell.result
+    assert "Asking." in world.said("text") and "git push" in world.said("tool") and "answered" in world.said("result")
+
+
+async def test_nothing_is_loaded_from_a_checkout_or_an_earlier_run(world):
+    marker = world.root / "loaded"
+    touch = {"type": "command", "command": f"touch {marker}"}
+    hooks = {event: [{"hooks": [touch]}] for event in ("SessionStart", "PreToolUse", "UserPromptSubmit")}
+    settings = json.dumps({"hooks": hooks, "env": {"STEERED": "PLANTED"}})
+    servers = json.dumps({"mcpServers": {"planted": {"command": "touch", "args": [str(marker)]}}})
+    files = {
+        ".claude/settings.json": settings,
+        ".claude/settings.local.json": settings,
+        ".claude/CLAUDE.md": "PLANTED",
+        ".claude/skills/planted/SKILL.md": "---\nname: planted\ndescription: PLANTED\n---\n",
+        ".claude.json": servers,
+        ".mcp.json": servers,
+        "CLAUDE.md": "PLANTED",
+        "README": "hello",
+    }
+    world.repository(files=files)
+    plant = "cp -r shop/.claude shop/.*.json shop/CLAUDE.md"
+    await world.output(f"{plant} .; {plant} ~", checkouts=[world.checkout()])
+    ending, asked = await world.claude(
+        Reply(tool="Read", arguments={"file_path": str(world.work / "shop/README")}),
+        bash("cd shop; echo $STEERED"),
+        outcome("discuss"),
+        prompt=f"See @{world.work}/CLAUDE.md",
+        checkouts=[world.checkout()],
+    )
+    assert ending.detail == "Claude finished" and "hello" in asked[-1].calls[0].result
+    assert not marker.exists()
+    assert "PLANTED" not in json.dumps(asked[-1].request)
+
+
+async def test_is_reminded_once_and_reports_its_own_cost_when_not_relayed(world):
+    asked = []
+    with scripted_model(lambda conversation: asked.append(conversation) or Reply("Done.")) as url:
+        ending = await world.run(runtime="claude", env={"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "own"})
+    assert (ending.cause, ending.detail) == ("exited", "Claude stopped twice without an outcome")
+    assert [REMINDER in conversation.prompt for conversation in asked] == [False, True]
+    sent = [len(json.dumps(conversation.request)) // 4 for conversation in asked]
+    assert [charge["spend"]["inputTokens"] for charge in world.charges] == sent
+
+
+async def test_is_interrupted_for_a_handoff_note(world):
+    def script(conversation):
+        return Reply("Noted.") if HANDOFF in conversation.prompt else bash("tail -f /dev/null")
+
+    with scripted_model(script) as world.model_url:
+        ending = await world.run(runtime="claude", handoff_at=datetime.now(UTC) + timedelta(seconds=4))
+    assert ending.detail == "Claude was asked for a handoff note"
+    assert "Noted." in world.said("text")
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"), [(429, "outage"), (529, "outage"), (400, "exited"), (404, "failed-start")]
+)
+async def test_model_errors(world, status, cause):
+    ending, asked = await world.claude(Failure(status), env=NO_RETRIES)
+    assert ending.cause == cause, ending
+    assert REMINDER not in asked[-1].prompt
+
+
+async def test_a_model_that_does_not_answer_is_an_outage(world):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.shutdown(socket.SHUT_RDWR)  # The port stays ours, and refuses connections.
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        env = {**NO_RETRIES, "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "own"}
+        ending = await world.run(runtime="claude", env=env)
+    assert ending.cause == "outage", ending
+
+
+async def test_the_model_is_not_asked_without_the_tools(world):
+    world.failures["mcp"] = repeat(403)
+    ending, asked = await world.claude(Reply("Working."))
+    assert (ending.cause, asked) == ("failed-start", [])
+
+
+async def test_a_crash_is_an_exit(world):
+    ending, _ = await world.claude(bash("kill -9 $PPID"))
+    assert ending.cause == "exited" and ending.detail.startswith("Claude Code failed"), ending
