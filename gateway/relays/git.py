@@ -1,7 +1,5 @@
 """Git's smart HTTP for agents: `git http-backend` over a mirror of the forge."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 import zlib
@@ -10,7 +8,7 @@ from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import structlog
 from fastapi import APIRouter, Request, Response
@@ -23,11 +21,9 @@ from gateway.relays.exchange import Relayed, Slots, limited_body, run_token
 from gateway.relays.mirror import Mirror
 from gateway.relays.process import GitFailed
 from gateway.relays.push import HOOKS, hook_pipes
+from gateway.sessions import Session, Sessions
 from rules import push
 from rules.replies import Refusal
-
-if TYPE_CHECKING:
-    from gateway.sessions import Session, Sessions
 
 MAX_FETCH_REQUEST_BYTES = 10 * 2**20
 FETCH, PUSH = "git-upload-pack", "git-receive-pack"

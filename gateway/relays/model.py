@@ -1,12 +1,9 @@
 """The Messages API for agents: the run's token in, the model's key out, and every reply on the meter."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING
 
 import httpx
 import structlog
@@ -16,10 +13,8 @@ from starlette.requests import ClientDisconnect
 from config.settings import Settings
 from gateway.relays.exchange import Relayed, Slots, limited_body, run_token
 from gateway.relays.meter import Meter
+from gateway.sessions import Session, Sessions
 from rules.replies import Refusal
-
-if TYPE_CHECKING:
-    from gateway.sessions import Session, Sessions
 
 MAX_BODY_BYTES = 32 * 2**20
 """The Messages API's own limit."""

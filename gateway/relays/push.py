@@ -1,7 +1,5 @@
 """The gateway's half of the pre-receive hook: check the push, tell the Task, and only then push to the forge."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import re
@@ -9,19 +7,16 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import structlog
 
 from forges.errors import ForgeError
 from gateway.relays.mirror import TRANSFER_SECONDS, Mirror
 from gateway.relays.process import Git, GitFailed
+from gateway.sessions import Session
 from rules import push
 from rules.push import Edit, History, Update
 from rules.replies import Refusal
-
-if TYPE_CHECKING:
-    from gateway.sessions import Session
 
 HOOKS = Path(__file__).with_name("hooks")
 _RAW = ("--raw", "-r", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
