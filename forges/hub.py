@@ -6,7 +6,7 @@ from datetime import datetime
 from forges.base import GitRemote
 from forges.errors import Gone
 from forges.http import Json
-from forges.rest import RestForge, segment, text_of, unless_gone
+from forges.rest import RestForge, segment
 from rules.facts import Account, Census, Change, Changes, Comment, Commit, Issue, Ref
 
 INLINE, REVIEW = "inline-", "review-"
@@ -20,11 +20,16 @@ def account(user: Json) -> Account | None:
     return Account(login=user["login"], is_bot=user.get("type") == "Bot" or user.get("id", 0) < 0)
 
 
+def author(entry: Json) -> Account | None:
+    # Gitea credits what a migration brought along to whoever ran the migration.
+    return None if entry.get("original_author") else account(entry.get("user"))
+
+
 def item_fields(item: Json) -> dict[str, Json]:
     return {
         "title": item["title"],
         "body": item.get("body") or "",
-        "author": account(item.get("user")),
+        "author": author(item),
         "state": "merged" if item.get("merged_at") else "open" if item["state"] == "open" else "closed",
         "labels": tuple(label["name"] for label in item.get("labels") or ()),
         "url": item["html_url"],
@@ -34,7 +39,7 @@ def item_fields(item: Json) -> dict[str, Json]:
 def plain_comment(comment: Json) -> Comment:
     return Comment(
         id=str(comment["id"]),
-        author=account(comment.get("user")),
+        author=author(comment),
         body=comment.get("body") or "",
         created_at=comment["created_at"],
         edited=comment["updated_at"] != comment["created_at"],
@@ -43,8 +48,8 @@ def plain_comment(comment: Json) -> Comment:
 
 
 def commit(entry: Json) -> Commit:
-    author = (entry.get("author") or {}).get("login") or (entry["commit"].get("author") or {}).get("name")
-    return Commit(sha=entry["sha"], message=entry["commit"]["message"], author=author or "")
+    name = (entry.get("author") or {}).get("login") or (entry["commit"].get("author") or {}).get("name")
+    return Commit(sha=entry["sha"], message=entry["commit"]["message"], author=name or "")
 
 
 class HubForge(RestForge):
@@ -57,11 +62,8 @@ class HubForge(RestForge):
     async def git_remote(self) -> GitRemote:
         return await self.remote((await self.repository())["full_name"], "x-access-token")
 
-    async def file(self, path: str) -> str | None:
-        found = await unless_gone(self.get("/contents/" + "/".join(map(segment, path.split("/")))), None)
-        if not isinstance(found, dict) or found.get("type") != "file":
-            return None
-        return text_of(found)
+    async def file_entry(self, parts: list[str]) -> Json:
+        return await self.get("/contents/" + "/".join(map(segment, parts)))
 
     async def census(self) -> Census:
         newest, now = await self.dated("/issues", lambda _: True, state="all")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from rules.facts import Mergeability, MergeRequest, MergeResult
 
 DRAFT = "it is a draft"
+UNRESOLVED = "the discussions that people took part in must be resolved"
 
 
 def blocked(detail: str) -> MergeResult:

@@ -1,11 +1,14 @@
 """What every client shares: calls below one repository's path, the meaning of a 404, and a short memory."""
 
+import asyncio
 import time
+from abc import abstractmethod
 from base64 import b64decode, b64encode
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from datetime import datetime, timedelta
 from typing import Any, ClassVar, Literal, TypeVar
 from urllib.parse import quote
+from weakref import WeakValueDictionary
 
 import httpx
 from cachetools import TTLCache
@@ -19,7 +22,6 @@ T = TypeVar("T")
 Result = Literal["success", "neutral", "failed", "pending"]
 
 MEMORY_SECONDS = 60
-LABEL_COLOUR = "6e7781"
 
 
 class Location(Fact):
@@ -37,10 +39,6 @@ def segment(text: str) -> str:
     return escaped if escaped.strip(".") else escaped.replace(".", "%2E")
 
 
-def text_of(file: Json) -> str:
-    return b64decode(file.get("content") or "").decode("utf-8-sig", "replace")
-
-
 class RestForge(Forge):
     PAGE_SIZE: ClassVar[int] = 100
     PAGE_SIZE_KEY: ClassVar[str] = "per_page"
@@ -50,15 +48,17 @@ class RestForge(Forge):
         self.location = location
         self.prefix = prefix
         self.memory: TTLCache[str, Any] = TTLCache(256, MEMORY_SECONDS)
+        self._reading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def ref(self, number: int, is_mr: bool = False) -> Ref:
         return Ref(repo=self.location.name, number=number, is_mr=is_mr)
 
     async def remembered(self, key: str, read: Callable[[], Awaitable[T]]) -> T:
-        try:
-            value: T = self.memory[key]
-        except KeyError:
-            value = self.memory[key] = await read()
+        async with self._reading.setdefault(key, asyncio.Lock()):  # Those who ask at once share one call.
+            try:
+                value: T = self.memory[key]
+            except KeyError:
+                value = self.memory[key] = await read()
         return value
 
     async def repository(self) -> Json:
@@ -144,6 +144,16 @@ class RestForge(Forge):
             if items and enough(items[-1]):
                 break
         return found, times[0].replace(microsecond=0)
+
+    async def file(self, path: str) -> str | None:
+        parts = [part for part in path.split("/") if part not in ("", ".")]
+        found = await unless_gone(self.file_entry(parts), None) if parts and ".." not in parts else None
+        if not isinstance(found, dict) or found.get("type", "file") != "file":
+            return None
+        return b64decode(found.get("content") or "").decode("utf-8-sig", "replace")
+
+    @abstractmethod
+    async def file_entry(self, parts: list[str]) -> Json: ...
 
     async def remote(self, path: str, user: str) -> GitRemote:
         basic = b64encode(f"{user}:{await self.http.token.value()}".encode()).decode()

@@ -11,12 +11,12 @@ from config.catalog import Credentials
 from crds.project import MergeMethod
 from forges.base import StateFilter
 from forges.errors import Unavailable
-from forges.gitea.conflicts import conflicts
+from forges.gitea.conflicts import obstacle
 from forges.gitea.threads import review_comments
 from forges.http import Http, Json, Pool, complaint, personal_token, stamp
 from forges.hub import HubForge, commit, item_fields, plain_comment
 from forges.merging import DRAFT, blocked, changes_requested, needs_review, settled
-from forges.rest import LABEL_COLOUR, Location, Result, segment, unless_gone
+from forges.rest import Location, Result, segment, unless_gone
 from forges.reviews import fits, shown_lines, with_findings
 from rules.facts import (
     Check,
@@ -31,6 +31,7 @@ from rules.facts import (
     RepositoryInfo,
 )
 
+LABEL_COLOUR = "6e7781"
 RESULTS: dict[str, Result] = {
     "success": "success",
     "skipped": "neutral",
@@ -66,7 +67,7 @@ class Gitea(HubForge):
 
     async def open_pulls(self, base: str | None = None) -> list[Json]:
         # An empty repository, or one with pull requests switched off, answers 404.
-        return await unless_gone(self.every("/pulls", state="open", base_branch=base, sort="oldest"), [])
+        return list(await unless_gone(self.every("/pulls", state="open", base_branch=base, sort="oldest"), []))
 
     async def updated_since(self, since: datetime) -> tuple[list[Json], datetime]:
         return await self.dated("/issues", state="all", since=stamp(since))
@@ -77,7 +78,12 @@ class Gitea(HubForge):
         return sorted([*plain, *reviewed], key=lambda comment: comment.order)
 
     async def _plain_comments(self, ref: Ref) -> list[Comment]:
-        return [plain_comment(comment) for comment in await self.get(f"/issues/{ref.number}/comments")]  # Not paged.
+        try:
+            found = await self.get(f"/issues/{ref.number}/comments")  # Not paged.
+        except Unavailable:
+            await self.get(f"/issues/{ref.number}")  # Gitea answers 500 for the comments of an issue that is gone.
+            raise
+        return [plain_comment(comment) for comment in found]
 
     async def issues(self, state: StateFilter, limit: int, page: int, author: str | None = None) -> list[Issue]:
         found = await unless_gone(self.page("/issues", limit, page, state=state, type="issues", created_by=author), [])
@@ -124,16 +130,12 @@ class Gitea(HubForge):
     async def merge_request(self, number: int) -> MergeRequest:
         pull = await self.get(f"/pulls/{number}")
         found = self._as_merge_request(pull)
-        if found.state == "open" and found.mergeability is Mergeability.UNKNOWN and await self._conflicts(pull):
-            return found.model_copy(update={"mergeability": Mergeability.CONFLICT})
-        return found
-
-    async def _conflicts(self, pull: Json) -> bool:
-        base, head = pull["base"]["sha"], pull["head"]["sha"]
-        if not base or base == pull["merge_base"]:
-            return False
+        base, head = pull["base"]["sha"], found.head_sha
+        if found.state != "open" or found.mergeability is not Mergeability.UNKNOWN or base in ("", pull["merge_base"]):
+            return found
         remote = await self.git_remote()
-        return await self.remembered(f"conflict {base} {head}", lambda: conflicts(remote, base, head))
+        known = await self.remembered(f"obstacle {base} {head}", lambda: obstacle(remote, base, head))
+        return found.model_copy(update={"mergeability": known})
 
     async def merge_requests(self, state: StateFilter, limit: int, page: int) -> list[MergeRequest]:
         pulls = await unless_gone(self.page("/pulls", limit, page, state=state), [])

@@ -5,9 +5,9 @@ import re
 from crds.project import MergeMethod
 from forges.errors import Invalid
 from forges.github.api import GitHubApi
-from forges.github.threads import actor
+from forges.github.threads import actor, resolve_own
 from forges.http import Json, complaint
-from forges.merging import blocked, changes_requested, needs_review, settled
+from forges.merging import UNRESOLVED, blocked, changes_requested, needs_review, settled
 from rules.facts import MergeResult
 
 STANDING = """
@@ -87,6 +87,8 @@ async def _refusal(api: GitHubApi, number: int, sha: str, said: str) -> MergeRes
         pull = await api.get(f"/pulls/{number}")
         asked = [user["login"] for user in pull.get("requested_reviewers") or ()]
         return blocked(needs_review(asked + [team["slug"] for team in pull.get("requested_teams") or ()]))
+    if "must be resolved" in said:
+        return MergeResult(outcome="try-later", detail=said) if await resolve_own(api, number) else blocked(UNRESOLVED)
     return MergeResult(outcome="try-later", detail=said) if _PASSING.search(said) else blocked(said)
 
 

@@ -31,6 +31,17 @@ REST_OF_REVIEW = f"""
 query RestOfReview($id: ID!, $after: String) {{
   node(id: $id) {{ ... on PullRequestReview {{ comments(first: 100, after: $after) {{ {_INLINE} }} }} }}
 }}"""
+CONVERSATIONS = f"""
+query Conversations($owner: String!, $name: String!, $number: Int!, $after: String) {{
+  repository(owner: $owner, name: $name) {{
+    pullRequest(number: $number) {{
+      reviewThreads(first: 100, after: $after) {{
+        {_MORE} nodes {{ id isResolved comments(first: 100) {{ nodes {{ viewerDidAuthor }} }} }}
+      }}
+    }}
+  }}
+}}"""
+RESOLVE = "mutation Resolve($id: ID!) { resolveReviewThread(input: {threadId: $id}) { clientMutationId } }"
 
 KINDS: dict[str, Literal["approval", "changes-requested"]] = {
     "APPROVED": "approval",
@@ -90,3 +101,18 @@ def actor(author: Json) -> Account | None:
     # GraphQL leaves off the suffix that keeps an App apart from the person of the same name.
     is_bot = author["__typename"] == "Bot"
     return Account(login=author["login"].removesuffix("[bot]") + "[bot]" * is_bot, is_bot=is_bot)
+
+
+async def resolve_own(api: GitHubApi, number: int) -> bool:
+    """Resolves the findings that nobody else has answered. True if no other conversation is open."""
+    others, after = False, None
+    while True:
+        page = (await api.ask_repository(CONVERSATIONS, number=number, after=after))["pullRequest"]["reviewThreads"]
+        for conversation in (node for node in page["nodes"] if not node["isResolved"]):
+            if all(comment["viewerDidAuthor"] for comment in conversation["comments"]["nodes"]):
+                await api.ask(RESOLVE, id=conversation["id"])
+            else:
+                others = True
+        if not page["pageInfo"]["hasNextPage"]:
+            return not others
+        after = page["pageInfo"]["endCursor"]

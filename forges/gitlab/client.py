@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from crds.project import MergeMethod
 from forges.base import GitRemote, StateFilter
@@ -10,8 +10,8 @@ from forges.errors import Denied, Gone, Invalid, Unavailable
 from forges.gitlab import ci, threads
 from forges.gitlab.api import GitLabApi, item_fields, item_path
 from forges.http import Json, complaint, decoded, stamp
-from forges.merging import DRAFT, blocked, changes_requested, needs_review, settled
-from forges.rest import segment, text_of, unless_gone
+from forges.merging import DRAFT, UNRESOLVED, blocked, changes_requested, needs_review, settled
+from forges.rest import segment, unless_gone
 from rules.facts import (
     Census,
     Change,
@@ -28,11 +28,14 @@ from rules.facts import (
     RepositoryInfo,
 )
 
+UNTOUCHED = timedelta(minutes=1)
+"""For this long after an update, a comment does not move `updated_at`, so the item counts as changing throughout."""
 MERGEABILITY = {
     "mergeable": Mergeability.CLEAN,
     "ci_must_pass": Mergeability.CLEAN,
     "ci_still_running": Mergeability.CLEAN,
     "status_checks_must_pass": Mergeability.CLEAN,
+    "discussions_not_resolved": Mergeability.UNKNOWN,  # They may be ours, which `merge` resolves.
     "conflict": Mergeability.CONFLICT,
     "need_rebase": Mergeability.BEHIND,
 }
@@ -41,7 +44,6 @@ BLOCKERS = {
     "draft_status": DRAFT,
     "not_approved": needs_review([]),
     "requested_changes": "a reviewer requested changes",
-    "discussions_not_resolved": "its threads must be resolved",
     "merge_request_blocked": "another merge request must be merged first",
 }
 """Any other `detailed_merge_status` blocks too, and is given by name."""
@@ -61,9 +63,8 @@ class GitLab(GitLabApi):
     async def git_remote(self) -> GitRemote:
         return await self.remote((await self.repository())["path_with_namespace"], "oauth2")
 
-    async def file(self, path: str) -> str | None:
-        found = await unless_gone(self.get(f"/repository/files/{segment(path)}", ref="HEAD"), None)
-        return text_of(found) if found else None
+    async def file_entry(self, parts: list[str]) -> Json:
+        return await self.get(f"/repository/files/{segment('/'.join(parts))}", ref="HEAD")
 
     async def commits(self, number: int | None, limit: int, page: int) -> list[Commit]:
         path = "/repository/commits" if number is None else f"/merge_requests/{number}/commits"
@@ -88,10 +89,11 @@ class GitLab(GitLabApi):
         return Census(last_issue=last_issue, last_mr=last_mr, open_heads=heads, now=now)
 
     async def changes(self, since: datetime) -> Changes:
-        issues, mrs, now = await self._both(updated_after=stamp(since))
+        issues, mrs, now = await self._both(updated_after=stamp(since - UNTOUCHED))
         changed = {self.ref(item["iid"]): item["updated_at"] for item in issues}
         changed |= {self.ref(item["iid"], is_mr=True): item["updated_at"] for item in mrs}
-        return Changes(items=[Change(ref=ref, updated_at=at) for ref, at in changed.items()], now=now)
+        latest = {ref: min(now, datetime.fromisoformat(at) + UNTOUCHED) for ref, at in changed.items()}
+        return Changes(items=[Change(ref=ref, updated_at=at) for ref, at in latest.items()], now=now)
 
     async def comments(self, ref: Ref) -> list[Comment]:
         return await threads.thread(self, ref)
@@ -159,10 +161,13 @@ class GitLab(GitLabApi):
         return found.model_copy(update={"head_sha": branch["commit"]["id"]})
 
     async def merge_request(self, number: int) -> MergeRequest:
-        mr = await self._with_head(await self.get(f"/merge_requests/{number}"))
+        return await self._explained(await self.get(f"/merge_requests/{number}"))
+
+    async def _explained(self, found: Json) -> MergeRequest:
+        mr = await self._with_head(found)
         if mr.blocker != BLOCKERS["not_approved"]:
             return mr
-        state = await unless_gone(self.get(f"/merge_requests/{number}/approval_state"), {"rules": []})
+        state = await unless_gone(self.get(f"/merge_requests/{mr.ref.number}/approval_state"), {"rules": []})
         waiting = [
             user["username"] for rule in state["rules"] if not rule["approved"] for user in rule["eligible_approvers"]
         ]
@@ -201,11 +206,14 @@ class GitLab(GitLabApi):
         )
         if reply.is_success and decoded(reply)["state"] == "merged":
             return MergeResult(outcome="merged")
-        if result := settled(await self.merge_request(number), sha):
+        mr = await self.get(path)
+        if result := settled(await self._explained(mr), sha):
             return result
         if reply.status_code == 401:  # Not the token: that has just read the merge request.
             return blocked("the bot may not merge into the target branch")
-        return MergeResult(outcome="try-later", detail=complaint(reply))
+        if mr["detailed_merge_status"] == "discussions_not_resolved" and not await threads.resolve_own(self, number):
+            return blocked(UNRESOLVED)
+        return MergeResult(outcome="try-later", detail=mr.get("merge_error") or complaint(reply))
 
     async def checks(self, sha: str, number: int | None = None) -> list[Check]:
         return await ci.checks(self, sha, number)

@@ -38,8 +38,10 @@ async def thread(api: GitLabApi, ref: Ref) -> list[Comment]:
             f"{api.location.address}/api/graphql", query, path=path, iid=str(ref.number), after=after
         )
         if not (item := (answer["project"] or {}).get("item")):
-            # GraphQL answers null for whatever is wrong. REST raises the reason.
-            await asyncio.gather(api.read_repository(), api.get(item_path(ref)))
+            # GraphQL answers null for whatever is wrong. REST raises the reason, or tells of a new name.
+            project, _ = await asyncio.gather(api.read_repository(), api.get(item_path(ref)))
+            if project["path_with_namespace"] != path:
+                return await thread(api, ref)
             raise Unavailable(f"GitLab's GraphQL does not show {ref} yet")
         notes = item["notes"]
         found += [_comment(note) for note in notes["nodes"] if not (note["system"] or note["internal"])]
@@ -122,3 +124,14 @@ async def _place(api: GitLabApi, item: str, sha: str, findings: Sequence[InlineC
                 await api.write("POST", f"{item}/discussions", body=finding.body, position=position)
             placed.append(finding)
     return placed
+
+
+async def resolve_own(api: GitLabApi, number: int) -> bool:
+    """Resolves the findings that nobody else has answered. True if no other discussion is open."""
+    path = f"/merge_requests/{number}/discussions"
+    discussions, me = await asyncio.gather(api.every(path), api.whoami())
+    unresolved = [d for d in discussions if any(note.get("resolvable") and not note["resolved"] for note in d["notes"])]
+    own = [d for d in unresolved if all(note["system"] or note["author"]["username"] == me for note in d["notes"])]
+    for discussion in own:
+        await api.write("PUT", f"{path}/{discussion['id']}", resolved=True)
+    return own == unresolved

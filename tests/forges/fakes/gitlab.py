@@ -1,0 +1,420 @@
+"""A stand-in for self-managed GitLab. The people in the tests use it through python-gitlab."""
+
+import base64
+import re
+from datetime import datetime, timedelta
+from urllib.parse import unquote
+
+from tests.forges.fakes.gitlab_views import GitLabViews, kind_of, user
+from tests.forges.fakes.model import Item, Note, next_id, now
+from tests.forges.fakes.server import Reply, one, refusal
+
+GROUP = "acme/platform"
+ROUTES = []
+ITEM, MR = r"/((?:issues|merge_requests)/\d+)", r"/(merge_requests/\d+)"
+
+
+def route(method, path, *fields):
+    """Below a project. `fields` are the parameters that GitLab documents, of those in use here."""
+
+    def register(handler):
+        ROUTES.append((method, re.compile(path), {"page", "per_page", *fields}, handler))
+        return handler
+
+    return register
+
+
+class FakeGitLab(GitLabViews):
+    def api(self, request):
+        token = request.headers.get("private-token") or request.headers.get("authorization", "").removeprefix("Bearer ")
+        if token not in self.tokens:
+            return refusal(401, "401 Unauthorized")
+        request.user = self.tokens[token]
+        reply = self.dispatch(request, request.path.removeprefix("/api/v4"))
+        reply = reply if isinstance(reply, Reply) else Reply(201 if request.method == "POST" else 200, reply)
+        reply.headers["RateLimit-Remaining"] = 1999
+        return reply
+
+    def dispatch(self, request, path):
+        match path.split("/", 3)[1:]:
+            case ["api", "graphql"]:
+                return self.graphql(request)
+            case ["user"]:
+                return user(request.user)
+            case ["users"]:
+                return [user(request.query["username"])]
+            case ["personal_access_tokens", "self"]:
+                return {"scopes": ["api"]}
+            case ["projects"]:
+                body = request.body
+                private = body["visibility"] != "public"
+                return self.project(
+                    self.add_repo(
+                        f"{GROUP}/{body['name']}", request.user, body["initialize_with_readme"], private=private
+                    )
+                )
+            case ["projects", name, *rest]:
+                return self.in_project(request, unquote(name), "/".join(["", *rest]))
+        return Reply(404, {"error": "404 Not Found"})
+
+    def in_project(self, request, name, path):
+        repo = self.find(name, request.user)
+        if name in repo.old_paths:
+            if request.method != "GET":
+                return refusal(405, "Non GET methods are not allowed for moved projects")
+            return Reply(301, None, {"Location": f"{self.address}/api/v4/projects/{repo.id}{path}"})
+        if repo.settings.get("archived") and request.method != "GET":
+            return refusal(403, "403 Forbidden")
+        [(fields, handler, parts)] = [
+            (fields, handler, found.groups())
+            for method, pattern, fields, handler in ROUTES
+            if method == request.method and (found := pattern.fullmatch(path))
+        ]
+        given = request.query | request.body
+        assert given.keys() <= fields, f"unknown parameters: {given.keys() - fields}"
+        # GitLab runs these as the poster. Nothing that tatara posts may hold one.
+        assert not re.search(
+            r"^/(close|merge|approve|label)\b", given.get("body") or given.get("description") or "", re.MULTILINE
+        )
+        return handler(self, request, repo, *(self.resolve(repo, part) for part in parts))
+
+    def resolve(self, repo, part):
+        if "/" not in part:
+            return unquote(part)
+        return one((item for item in repo.items if part == f"{kind_of(item)}s/{item.number}"), "404 Not found")
+
+    def listing(self, request, items, render=lambda item: item):
+        reply = self.page(request, items, 20, render)
+        page = int(request.query.get("page", 1))
+        reply.headers |= {"X-Page": page, "X-Next-Page": page + 1 if "Link" in reply.headers else ""}
+        return reply
+
+    def administer(self, request, repo):
+        if repo.members.get(request.user) != "admin":
+            raise refusal(403, "403 Forbidden")
+
+    # The project
+
+    @route("GET", "")
+    def get_project(self, request, repo):
+        return self.project(repo)
+
+    @route(
+        "PUT",
+        "",
+        "path",
+        "merge_method",
+        "only_allow_merge_if_pipeline_succeeds",
+        "only_allow_merge_if_all_discussions_are_resolved",
+    )
+    def edit_project(self, request, repo):
+        repo.settings |= request.body
+        if "path" in request.body:
+            repo.old_paths.append(repo.path)
+            repo.path = f"{GROUP}/{request.body['path']}"
+        return self.project(repo)
+
+    @route("POST", "/archive")
+    def archive(self, request, repo):
+        repo.settings["archived"] = True
+        return self.project(repo)
+
+    @route("POST", "/fork")
+    def fork(self, request, repo):
+        return self.project(self.add_fork(repo, f"{request.user}/{repo.path.rpartition('/')[2]}", request.user))
+
+    def members(self, repo):
+        return [user(login) | {"access_level": 50 if role == "admin" else 30} for login, role in repo.members.items()]
+
+    @route("POST", "/members", "user_id", "access_level")
+    def add_member(self, request, repo):
+        login = one(login for login in self.tokens.values() if user(login)["id"] == request.body["user_id"])
+        repo.members[login] = "write"
+        return self.members(repo)[-1]
+
+    @route("DELETE", r"/members/(\d+)")
+    def remove_member(self, request, repo, id):
+        del repo.members[one(login for login in repo.members if user(login)["id"] == int(id))]
+        return Reply(204)
+
+    @route("GET", "/members/all")
+    def list_members(self, request, repo):
+        return self.listing(request, self.members(repo))
+
+    @route("GET", r"/members/all/(\d+)")
+    def get_member(self, request, repo, id):
+        return one(member for member in self.members(repo) if member["id"] == int(id))
+
+    @route("GET", "/hooks")
+    def list_hooks(self, request, repo):
+        self.administer(request, repo)
+        return self.listing(request, repo.hooks, lambda hook: {key: hook[key] for key in hook.keys() - {"token"}})
+
+    @route(
+        "POST",
+        "/hooks",
+        "url",
+        "token",
+        *(f"{kind}_events" for kind in ("push", "issues", "merge_requests", "note", "pipeline")),
+    )
+    def add_hook(self, request, repo):
+        self.administer(request, repo)
+        repo.hooks.append({"id": next_id(), "alert_status": "executable", **request.body})
+        return {"id": repo.hooks[-1]["id"]}
+
+    @route("POST", "/protected_branches", "name", "merge_access_level")
+    def protect(self, request, repo):
+        repo.protections.setdefault(request.body["name"], {}).update(request.body)
+        return request.body
+
+    @route("POST", "/approval_rules", "name", "approvals_required", "usernames")
+    def add_approval_rule(self, request, repo):
+        repo.protections.setdefault(repo.default_branch, {}).update(request.body)
+        return {"id": next_id()}
+
+    @route("GET", "/repository/branches/([^/]+)")
+    def get_branch(self, request, repo, name):
+        return {"name": name, "protected": name in repo.protections, "commit": {"id": repo.head(name) or one(())}}
+
+    @route("GET", "/repository/files/([^/]+)", "ref")
+    def get_file(self, request, repo, path):
+        content = repo.read(path)
+        return one(()) if content is None else {"encoding": "base64", "content": base64.b64encode(content).decode()}
+
+    def commit(self, entry):
+        return {"id": entry[0], "parent_ids": entry[1].split(), "author_name": entry[2], "message": entry[3]}
+
+    @route("GET", "/repository/commits")
+    def list_commits(self, request, repo):
+        return self.listing(request, repo.log("HEAD"), self.commit)
+
+    @route("GET", r"/repository/commits/(\w+)")
+    def get_commit(self, request, repo, sha):
+        return self.commit(one(repo.log(sha)))
+
+    # Issues and merge requests
+
+    @route(
+        "GET",
+        "/(issue|merge_request)s",
+        "state",
+        "sort",
+        "updated_after",
+        "author_username",
+        "confidential",
+        "source_branch",
+        "target_branch",
+    )
+    def list_items(self, request, repo, kind):
+        query = request.query
+        if repo.settings.get(f"{kind}s_access_level") == "disabled":
+            return refusal(403, "403 Forbidden")
+        since = datetime.fromisoformat(query.get("updated_after", "2000-01-01T00:00:00Z"))
+        shown = [self.item(repo, item) for item in repo.items if kind_of(item) == kind and item.updated >= since]
+        shown = [item for item in shown if query.get("author_username") in (None, item["author"]["username"])]
+        for key in query.keys() & {"state", "confidential", "source_branch", "target_branch"}:
+            shown = [item for item in shown if query[key] in ("all", str(item[key]).lower())]
+        return self.listing(request, shown if query.get("sort") == "asc" else shown[::-1])
+
+    def add_item(self, request, repo, **fields):
+        number = 1 + sum(bool(item.source) == bool(fields) for item in repo.items)
+        repo.items.append(
+            item := Item(number, request.user, request.body["title"], request.body.get("description"), **fields)
+        )
+        if item.source:
+            self.follow(repo, item)
+        self.announce_item(repo, item, "open", request.user)
+        return self.item(repo, item)
+
+    @route("POST", "/issues", "title", "description")
+    def open_issue(self, request, repo):
+        return self.add_item(request, repo)
+
+    @route("POST", "/merge_requests", "title", "description", "source_branch", "target_branch", "target_project_id")
+    def open_merge_request(self, request, source):
+        repo = self.find(str(request.body.get("target_project_id", source.id)))
+        branch, base = request.body["source_branch"], request.body["target_branch"]
+        if any(i.source is source and (i.branch, i.base, i.state) == (branch, base, "open") for i in repo.items):
+            return refusal(409, ["Another open merge request already exists for this source branch"])
+        shown = self.add_item(request, repo, source=source, branch=branch, base=base)
+        return shown | {"sha": None, "diff_refs": None, "detailed_merge_status": "preparing"}
+
+    @route("GET", ITEM)
+    def get_item(self, request, repo, item):
+        if not item.source:
+            return self.item(repo, item)
+        pipeline = self.head_pipeline(repo, item)
+        return self.item(repo, item) | {
+            "detailed_merge_status": "checking" if repo.is_checking(item) else self.merge_status(repo, item),
+            "diff_refs": self.diff_refs(repo, item),
+            "head_pipeline": pipeline and self.pipeline(repo, pipeline),
+        }
+
+    @route("PUT", ITEM, "title", "description", "state_event", "add_labels", "remove_labels", "reviewer_ids")
+    def edit_item(self, request, repo, item):
+        body = request.body
+        item.title, item.body = body.get("title", item.title), body.get("description", item.body)
+        item.state = {"close": "closed", "reopen": "open", None: item.state}[body.get("state_event")]
+        added, removed = (set(body.get(key, "").split(",")) for key in ("add_labels", "remove_labels"))
+        item.labels = list(({*item.labels} | added) - removed - {""})
+        item.add(Note(request.user, "changed the description", system=True))
+        self.announce_item(repo, item, body.get("state_event", "update"), request.user)
+        return self.item(repo, item)
+
+    def say(self, request, repo, item, **fields):
+        note = item.add(
+            Note(request.user, request.body["body"].replace("\r", "").strip(), **fields),
+            touch=now() - item.updated > timedelta(minutes=1),
+        )
+        self.announce_note(repo, item, note, "create", request.user)
+        return note
+
+    @route("POST", f"{ITEM}/notes", "body", "internal")
+    def add_note(self, request, repo, item):
+        return self.note(self.say(request, repo, item, internal=request.body.get("internal", False)))
+
+    @route("PUT", rf"{ITEM}/notes/(\d+)", "body")
+    def edit_note(self, request, repo, item, id):
+        note = one(note for note in item.notes if note.id == int(id))
+        note.edit(request.body["body"], request.user)
+        self.announce_note(repo, item, note, "update", request.user)
+        return self.note(note)
+
+    @route("DELETE", rf"{ITEM}/notes/(\d+)")
+    def delete_note(self, request, repo, item, id):
+        item.notes.remove(one(note for note in item.notes if note.id == int(id)))
+        return Reply(204)
+
+    @route("GET", f"{ITEM}/discussions")
+    def list_discussions(self, request, repo, item):
+        return self.listing(
+            request, [note for note in item.notes if not note.parent], lambda n: self.discussion(item, n)
+        )
+
+    @route("POST", f"{MR}/discussions", "body", "position")
+    def start_discussion(self, request, repo, mr):
+        at = request.body["position"]
+        assert at.items() >= self.diff_refs(repo, mr).items() and at["position_type"] == "text" and at["old_path"]
+        if repo.blame(mr, at["new_path"], at["new_line"]) != at.get("old_line", 0):
+            return refusal(400, '400 Bad request - Note {:line_code=>["must be a valid line code"]}')
+        return self.discussion(mr, self.say(request, repo, mr, path=at["new_path"], line=at["new_line"], sha=mr.sha))
+
+    @route("POST", rf"{ITEM}/discussions/(\w+)/notes", "body")
+    def reply(self, request, repo, item, id):
+        first = one(note for note in item.notes if note.id == int(id, 16))
+        first.touched = now()  # Though nobody edited it.
+        return self.note(self.say(request, repo, item, parent=first, path=first.path, line=first.line, sha=first.sha))
+
+    @route("PUT", rf"{MR}/discussions/(\w+)", "resolved")
+    def resolve_discussion(self, request, repo, mr, id):
+        first = one(note for note in mr.conversations() if note.id == int(id, 16))
+        first.resolved, first.touched = request.body["resolved"], now()
+        return self.discussion(mr, first)
+
+    @route("GET", f"{MR}/commits")
+    def list_own_commits(self, request, repo, mr):
+        return self.listing(request, repo.log(f"{mr.base}..{mr.sha}"), self.commit)
+
+    @route("GET", f"{MR}/diffs")
+    def list_diffs(self, request, repo, mr):
+        return self.listing(
+            request,
+            [{"old_path": path, "new_path": path, "diff": f"{diff}\n"} for path, diff in repo.patches(mr).items()],
+        )
+
+    @route("POST", f"{MR}/approve")
+    def approve(self, request, repo, mr):
+        mr.add(Note(request.user, "approved this merge request", system=True, verdict="APPROVED"))
+        self.announce_item(repo, mr, "approved", request.user)
+        return {"iid": mr.number}
+
+    @route("POST", f"{MR}/draft_notes/bulk_publish", "note", "reviewer_state")
+    def submit_review(self, request, repo, mr):
+        assert request.body["reviewer_state"] == "requested_changes"
+        mr.add(Note(request.user, "requested changes", system=True, verdict="CHANGES_REQUESTED"))
+        self.announce_note(repo, mr, mr.add(Note(request.user, request.body["note"])), "create", request.user)
+        return Reply(204)
+
+    @route("GET", f"{MR}/reviewers")
+    def list_reviewers(self, request, repo, mr):
+        states = {"APPROVED": "approved", "CHANGES_REQUESTED": "requested_changes"}
+        return self.listing(request, [{"user": user(login), "state": states[v]} for login, v in mr.verdicts().items()])
+
+    @route("GET", f"{MR}/approval_state")
+    def approval_state(self, request, repo, mr):
+        return {
+            "rules": [{"approved": False, "eligible_approvers": [*map(user, repo.protections[mr.base]["usernames"])]}]
+        }
+
+    @route("PUT", f"{MR}/merge", "sha", "squash")
+    def merge(self, request, repo, mr):
+        if (
+            repo.protections.get(mr.base, {}).get("merge_access_level", 30) > 30
+            and repo.members[request.user] != "admin"
+        ):
+            return refusal(401, "401 Unauthorized")
+        if request.body.get("sha", mr.sha) != mr.sha:
+            return refusal(409, f"SHA does not match HEAD of source branch: {mr.sha}")
+        if self.merge_status(repo, mr) != "mergeable":
+            return refusal(405, "405 Method Not Allowed")
+        repo.merge(mr, request.body.get("squash", False))
+        self.announce_item(repo, mr, "merge", request.user)
+        return self.item(repo, mr)
+
+    # CI
+
+    def add_pipeline(self, repo, sha, jobs, ref="topic", source="push", **fields):
+        """`jobs` gives each job's status, or its fields. A job with a `child` is a bridge."""
+        repo.runs.append(pipeline := {"id": next_id(), "sha": sha, "ref": ref, "source": source, "jobs": [], **fields})
+        for name, job in jobs.items():
+            self.add_job(repo, pipeline, name, **(job if isinstance(job, dict) else {"status": job}))
+        return pipeline
+
+    def add_job(self, repo, pipeline, name, **fields):
+        pipeline["jobs"].append(job := {"id": next_id(), "name": name, "allow_failure": False, **fields})
+        event = {"id": pipeline["id"], "sha": pipeline["sha"], "finished_at": f"{now():%Y-%m-%d %H:%M:%S UTC}"}
+        self.announce(repo, "pipeline", None, event, merge_request=None)
+        return job
+
+    def job(self, repo, job):
+        child = {"downstream_pipeline": self.pipeline(repo, job["child"])} if "child" in job else {}
+        return {key: job[key] for key in ("id", "name", "status", "allow_failure")} | child
+
+    @route("POST", r"/statuses/(\w+)", "state", "name")
+    def set_status(self, request, repo, sha):
+        pipeline = next((p for p in repo.runs if p["sha"] == sha), None) or self.add_pipeline(
+            repo, sha, {}, source="external"
+        )
+        return self.job(
+            repo, self.add_job(repo, pipeline, request.body["name"], status=request.body["state"], external=True)
+        )
+
+    @route("GET", r"/repository/commits/(\w+)/statuses", "pipeline_id")
+    def list_statuses(self, request, repo, sha):
+        pipeline = one(p for p in repo.runs if (p["sha"], p["id"]) == (sha, int(request.query["pipeline_id"])))
+        return self.listing(request, self.current(pipeline), lambda job: self.job(repo, job))
+
+    @route("GET", "/pipelines", "sha")
+    def list_pipelines(self, request, repo):
+        found = [
+            p for p in reversed(repo.runs) if p["sha"] == request.query["sha"] and p["source"] != "parent_pipeline"
+        ]
+        return self.listing(request, found, lambda pipeline: self.pipeline(repo, pipeline))
+
+    @route("GET", r"/pipelines/(\d+)/(jobs|bridges)")
+    def list_jobs(self, request, repo, id, kind):
+        jobs = [job for job in self.current(one(p for p in repo.runs if p["id"] == int(id))) if not job.get("external")]
+        return self.listing(
+            request, [j for j in jobs if ("child" in j) == (kind == "bridges")], lambda job: self.job(repo, job)
+        )
+
+    @route("GET", r"/jobs/(\d+)/trace")
+    def trace(self, request, repo, id):
+        return Reply(200, one(job for p in repo.runs for job in p["jobs"] if job["id"] == int(id)).get("log", b""))
+
+    @route("POST", r"/jobs/(\d+)/retry")
+    def retry(self, request, repo, id):
+        pipeline, job = one((p, job) for p in repo.runs for job in p["jobs"] if job["id"] == int(id))
+        if job not in self.current(pipeline):
+            return refusal(403, "403 Forbidden - Job is not retryable")
+        return self.job(repo, self.add_job(repo, pipeline, job["name"], status="pending"))

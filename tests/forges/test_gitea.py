@@ -1,0 +1,112 @@
+"""Gitea's own habits, against the real server."""
+
+import pytest
+
+from forges.errors import Unavailable
+from forges.gitea.conflicts import obstacle
+from rules.facts import InlineComment, Mergeability
+from tests.forges.people import BOT, MAINTAINER, OUTSIDER, WRITER
+from tests.forges.support import checked, clock_passes, merged, propose, unique, until
+
+LINES = "".join(f"line {n}\n" for n in range(20))
+
+
+@pytest.fixture
+def provider():
+    return "gitea"
+
+
+async def test_git_tells_a_conflict_from_a_check_still_running(people, forge):
+    people.push("main", {"file": LINES})
+    top = people.push("top", {"file": "top\n" + LINES})
+    bottom = people.push("bottom", {"file": LINES + "bottom\n"})
+    base = people.push("main", {"file": "base\n" + LINES})
+    remote = await forge.git_remote()
+    assert await obstacle(remote, base, top) is Mergeability.CONFLICT
+    assert await obstacle(remote, base, bottom) is Mergeability.UNKNOWN
+    with pytest.raises(Unavailable, match="git fetch"):
+        await obstacle(remote, base, "1" * 40)
+
+
+async def test_a_file_renamed_on_the_base_does_not_leave_a_merge_waiting_for_ever(people, forge):
+    people.push("main", {"old": LINES})
+    mr = await propose(people, forge, {"old": LINES + "more\n"})
+    people.push("main", {"old": None, "new": LINES})
+    await until(lambda: forge.merge_request(mr.ref.number), lambda mr: mr.mergeability is Mergeability.BEHIND)
+    assert (await merged(forge, mr)).outcome == "behind"
+
+
+async def test_the_repositorys_own_merge_style_is_used(people, forge):
+    people.api(
+        "PATCH", "", has_pull_requests=True, allow_fast_forward_only_merge=True, default_merge_style="fast-forward-only"
+    )
+    first, second = await propose(people, forge), await propose(people, forge)
+    assert (await merged(forge, first)).outcome == "merged"
+    assert (await forge.commits(None, 1, 1))[0].sha == first.head_sha
+    await checked(forge, second)
+    assert (await merged(forge, second)).outcome == "behind"
+
+
+async def test_a_forbidden_method_needs_a_person(people, forge):
+    people.api("PATCH", "", has_pull_requests=True, allow_squash_merge=False)
+    result = await merged(forge, await propose(people, forge), "squash")
+    assert result.outcome == "blocked" and "squash" in result.detail
+
+
+async def test_an_outsider_cannot_stop_a_merge(people, forge):
+    mr = await propose(people, forge)
+    people.request_changes(mr.ref, "No", by=OUTSIDER)
+    assert (await merged(forge, mr)).outcome == "merged"
+
+
+async def test_a_review_counts_from_when_it_is_submitted_and_shows_its_edits(people, forge):
+    mr = await propose(people, forge, {"file": LINES})
+    draft = {"event": "PENDING", "body": "Draft", "comments": [{"path": "file", "new_position": 1, "body": "Hm"}]}
+    review = people.api("POST", f"/pulls/{mr.ref.number}/reviews", **draft)
+    between = await forge.comment(mr.ref, "Anything else?")
+    assert [comment.id for comment in await forge.comments(mr.ref)] == [between.id]
+    await clock_passes(forge, between.created_at)
+    people.api("POST", f"/pulls/{mr.ref.number}/reviews/{review['id']}", event="REQUEST_CHANGES", body="Yes")
+    _, *late = await forge.comments(mr.ref)
+    assert {(c.kind, c.body, c.edited) for c in late} == {("inline", "Hm", False), ("changes-requested", "Yes", False)}
+    assert all(comment.created_at > between.created_at for comment in late)
+
+
+async def test_a_review_that_broke_off_is_not_posted_twice(people, forge):
+    mr = await propose(people, forge, {"file": LINES})
+    half = [{"path": "file", "new_position": 1, "body": "Hm"}]
+    people.review(mr.ref, "PENDING", BOT, body="Verdict", comments=half)
+    await forge.review(mr.ref.number, mr.head_sha, "Verdict", [InlineComment(path="file", line=1, body="Hm")])
+    assert sorted(comment.body for comment in await forge.comments(mr.ref)) == ["Hm", "Verdict"]
+
+
+async def test_a_label_deleted_behind_our_back_is_made_again(people, forge):
+    number = people.open_issue().number
+    await forge.relabel(number, ["tatara"], [])
+    people.api("DELETE", f"/labels/{people.api('GET', '/labels')[0]['id']}")
+    with pytest.raises(Unavailable):
+        await forge.relabel(number, ["tatara"], [])
+    await forge.relabel(number, ["tatara"], [])
+    assert (await forge.issue(number)).labels == ("tatara",)
+
+
+async def test_a_deleted_account_is_nobody(gitea, people, forge):
+    login = gitea.add_person(unique("leaver"))
+    number = gitea.api("POST", f"/repos/{people.path}/issues", by=login, title="Goodbye")["number"]
+    gitea.api("POST", f"/repos/{people.path}/issues/{number}/comments", by=login, body="Go ahead")
+    gitea.api("DELETE", f"/admin/users/{login}")
+    issue = await forge.issue(number)
+    assert [issue.author, *(comment.author for comment in await forge.comments(issue.ref))] == [None, None]
+
+
+async def test_a_team_that_only_reads_is_not_taken_for_writers(people):
+    team = people.call(
+        "POST", "/orgs/acme/teams", name=unique("readers"), permission="read", units=["repo.code", "repo.pulls"]
+    )
+    people.call("PUT", f"/teams/{team['id']}/repos/{people.path}")
+    people.call("PUT", f"/teams/{team['id']}/members/{OUTSIDER}")
+    try:
+        async with people.setup(by=BOT) as setup:
+            assert {WRITER} <= set(await setup.writers()) <= {WRITER, MAINTAINER, BOT}
+    finally:
+        people.call("DELETE", f"/teams/{team['id']}")

@@ -1,0 +1,145 @@
+"""GitLab's own habits, against the stand-in."""
+
+import json
+from datetime import timedelta
+
+import pytest
+
+from forges.errors import Gone, Unavailable
+from forges.registry import parse_webhook
+from rules.facts import InlineComment, Mergeability, Ref
+from tests.forges.fakes.model import Note, now
+from tests.forges.fakes.server import refusal
+from tests.forges.people import MAINTAINER, NAME
+from tests.forges.support import checked, merged, propose, results
+
+
+@pytest.fixture
+def provider():
+    return "gitlab"
+
+
+@pytest.fixture
+def pipeline(people):
+    return lambda *arguments, **fields: people.site.fake.add_pipeline(people.state, *arguments, **fields)
+
+
+async def test_issue_1_and_merge_request_1_in_a_subgroup_are_apart(people, forge):
+    issue, mr = people.open_issue(), (await propose(people, forge)).ref
+    assert people.path.count("/") == 2 and issue.number == mr.number == 1
+    for ref in (issue, mr):
+        people.comment(ref, str(ref))
+    assert [[c.body for c in await forge.comments(ref)] for ref in (issue, mr)] == [["sample#1"], ["sample!1"]]
+
+
+async def test_system_and_internal_notes_are_left_out_of_a_long_thread(people, forge):
+    ref = people.open_issue()
+    secret = people.comment(ref, "Between us", internal=True)
+    people.set_open(ref, False)
+    people.state.items[0].notes += [Note("project_7_bot_a1b2" if n else MAINTAINER, f"{n}") for n in range(120)]
+    thread = await forge.comments(ref)
+    assert [(c.body, c.author.is_bot) for c in thread] == [(f"{n}", n > 0) for n in range(120)]
+    reply = await forge.comment(ref, "In public", in_reply_to=secret)
+    assert people.state.items[0].notes[-1].parent is None and (await forge.comments(ref))[-1].id == reply.id
+
+
+async def test_a_confidential_issue_is_out_of_sight(people, forge):
+    ref = people.open_issue()
+    people.state.items[0].confidential = True
+    assert await forge.issues("all", 10, 1) == []
+    with pytest.raises(Gone, match="confidential"):
+        await forge.issue(ref.number)
+
+
+async def test_the_sweep_sees_a_comment_that_moved_no_timestamp(people, forge):
+    old, recent = people.open_issue(), people.open_issue()
+    before = [now() - timedelta(seconds=seconds) for seconds in (90, 30)]
+    people.state.items[0].updated, people.state.items[1].updated = before
+    since = now() - timedelta(seconds=5)
+    people.comment(recent, "Go ahead")
+    assert people.state.items[1].updated == before[1]
+    [change] = (await forge.changes(since)).items
+    assert change.ref == recent != old and change.updated_at >= since
+
+
+async def test_a_project_without_issues_is_still_swept(people, forge):
+    people.state.settings["issues_access_level"] = "disabled"
+    mr = await propose(people, forge)
+    assert [change.ref for change in (await forge.changes(now() - timedelta(minutes=1))).items] == [mr.ref]
+
+
+async def test_a_review_that_broke_off_is_finished_not_repeated(people, forge):
+    mr = await propose(people, forge, {"file": "one\ntwo\n"})
+    findings = [InlineComment(path="file", line=line, body="Hm\r\n") for line in (1, 2)]
+    people.site.fake.interceptors.append(lambda request: b'"new_line": 2' in request.content and refusal(502, "Down"))
+    with pytest.raises(Unavailable):
+        await forge.review(mr.ref.number, mr.head_sha, "Verdict", findings)
+    assert [comment.line for comment in await forge.comments(mr.ref)] == [1]
+    people.site.fake.interceptors.clear()
+    await forge.review(mr.ref.number, mr.head_sha, "Verdict", findings)
+    assert [(c.line, c.body) for c in await forge.comments(mr.ref)] == [(1, "Hm"), (2, "Hm"), (None, "Verdict")]
+
+
+@pytest.mark.parametrize(
+    ("jobs", "overall", "expected"),
+    [
+        (
+            {"a": "canceled", "b": "skipped", "c": "new_state"},
+            "failed",
+            {"a": "failed", "b": "neutral", "c": "pending"},
+        ),
+        ({"a": {"status": "failed", "allow_failure": True}}, "success", {"a": "neutral"}),
+        ({"a": {"status": "manual", "allow_failure": True}, "b": "manual"}, "manual", {"a": "neutral", "b": "pending"}),
+        ({"a": "success"}, "running", {"a": "success", "pipeline": "pending"}),
+        ({}, "failed", {"pipeline": "failed"}),
+    ],
+)
+async def test_job_statuses(forge, pipeline, jobs, overall, expected):
+    pipeline("abc", jobs, status=overall)
+    assert await results(forge, "abc") == expected
+
+
+async def test_a_failed_child_is_red_under_a_green_parent_until_it_is_retried(people, forge, pipeline):
+    mr = await propose(people, forge)
+    child = pipeline(mr.head_sha, {"test": {"status": "failed", "log": b"It broke"}}, source="parent_pipeline")
+    pipeline(mr.head_sha, {"test": "success", "deeper": {"status": "success", "child": child}})
+    assert await results(forge, mr.head_sha, mr.ref.number) == {"test": "success", "deeper / test": "failed"}
+    [job] = [check.job for check in await forge.checks(mr.head_sha, mr.ref.number) if check.result == "failed"]
+    assert await forge.job_log(job) == "It broke"
+    for _ in range(2):
+        await forge.rerun(job)
+    assert await results(forge, mr.head_sha, mr.ref.number) == {"test": "success", "deeper / test": "pending"}
+
+
+async def test_a_merged_results_pipeline_counts_only_for_the_head_that_it_merged(people, forge, pipeline):
+    mr = await propose(people, forge)
+    trial = people.state.trial_merge(people.state.items[0])
+    pipeline(trial, {"test": "success"}, ref="refs/merge-requests/1/merge", source="merge_request_event")
+    assert await results(forge, mr.head_sha, 1) == {"test": "success"}
+    assert await forge.checks(people.push(mr.head_branch, {"more": "text\n"}, start=mr.head_branch), 1) == []
+
+
+async def test_a_deploy_is_judged_by_the_pushs_pipeline(forge, pipeline):
+    pipeline("abc", {"deploy": "running"})
+    pipeline("abc", {"nightly": "success"}, source="schedule")
+    assert await results(forge, "abc") == {"deploy": "pending"}
+
+
+async def test_an_unknown_merge_status_blocks_by_name(people, forge):
+    people.state.settings["merge_status"] = "something_new"
+    mr = await checked(forge, await propose(people, forge))
+    assert (mr.mergeability, mr.blocker) == (Mergeability.BLOCKED, "GitLab reports something_new")
+
+
+async def test_a_bot_that_may_not_merge_is_blocked_though_gitlab_says_401(people, forge):
+    people.project().protectedbranches.create({"name": "main", "merge_access_level": 40})
+    result = await merged(forge, await propose(people, forge))
+    assert (result.outcome, result.detail) == ("blocked", "the bot may not merge into the target branch")
+
+
+@pytest.mark.parametrize("at", ["2026-01-02 03:04:05 UTC", "2026-01-01 22:04:05 -0500", "2026-01-02T03:04:05.000Z"])
+def test_a_merged_results_pipeline_hints_at_its_merge_request(people, at):
+    payload = {"object_kind": "pipeline", "project": {"path_with_namespace": people.path}, "merge_request": {"iid": 7}}
+    body = json.dumps(payload | {"object_attributes": {"sha": "abc", "finished_at": at}}).encode()
+    [hint] = parse_webhook(people.tenant(webhook_secret="s3cret"), {"X-Gitlab-Token": "s3cret"}, body)
+    assert (hint.ref, hint.at.timestamp()) == (Ref(repo=NAME, number=7, is_mr=True), 1767323045)
