@@ -38,7 +38,7 @@ class Effect(Fact):
             argument=self.model_dump(mode="json"),
             lane=self.lane,
             key=self.key,
-            summary=self.doing.format_map(dict(self)),
+            summary=self.doing.format_map(vars(self)),
             quiet=isinstance(self, Publish),
             **self.options,
         )
