@@ -43,6 +43,11 @@ class Projections:
                 if _id(item) not in wanted:
                     await self.kube.delete(kind, item["metadata"]["name"])
 
+    async def tasks(self) -> set[str]:
+        return {
+            item["metadata"]["labels"][TASK_LABEL] for item in await self.kube.find("Task", labelSelector=TASK_LABEL)
+        }
+
 
 def seen(item: Object) -> Seen:
     annotations = item["metadata"].get("annotations", {})
@@ -52,10 +57,9 @@ def seen(item: Object) -> Seen:
 
 
 def damaged(projections: Iterable[Seen], expected: Iterable[str]) -> set[str]:
-    """The Tasks with a projection that was edited or deleted. Those in `expected` should have one at least."""
+    """The Tasks with a projection that was edited or deleted. Each of `expected` should have a Task at least."""
     present = {each.id: each for each in projections}
-    tasks = {*expected, *(each.task for each in present.values() if each.task)}
-    return {task for task in tasks if f"Task/{task}" not in present} | {
+    return {task for task in expected if f"Task/{task}" not in present} | {
         each.task for each in present.values() if each.task and not (each.intact and each.members <= present.keys())
     }
 

@@ -40,6 +40,11 @@ class KubeError(Exception):
         super().__init__(message)
         self.status = status
 
+    @property
+    def refused(self) -> bool:
+        """Whether asking again would get the same answer."""
+        return self.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
+
 
 @contextmanager
 def tolerating(status: HTTPStatus) -> Iterator[None]:

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 import uvicorn
 
@@ -21,12 +22,11 @@ from config.tokens import RunTokens
 from forges.registry import Forges
 from gateway.app import create_app, probes_only
 from gateway.transcripts import Transcripts
-from rules.render.resources import projections
-from rules.task.effects import Project
 from worker import temporal, upkeep
 from worker.embedded import embedded_temporal
 
 RELOAD_SECONDS, TIDY_SECONDS = 0.5, 3600
+MEND_SECONDS, COLLECT_SECONDS = 2, 20
 SHUTDOWN_SECONDS = 10
 
 
@@ -177,18 +177,18 @@ def _local(services: Services, process: Process, alone: bool) -> dict[str, Perfo
 
 
 def _cluster(services: Services, source: Source, process: Process) -> dict[str, Performer]:
-    from activities.projections import Projections
-    from activities.runners.kubernetes import KubernetesRunner
     from config.cluster import ClusterSource
+    from worker.cluster import Cluster
 
     assert isinstance(source, ClusterSource)
-    writer = Projections(services.settings)
-
-    async def project(scope: Scope, effect: Project) -> None:
-        await writer.apply(effect.task.name, projections(effect.task, effect.queued))
-
+    cluster = Cluster(services)
+    process.stack.push_async_callback(cluster.close)
     process.repeat(RELOAD_SECONDS, source.report)
-    return performers(Runs(KubernetesRunner(services.settings))) | {"Project": project}
+    process.repeat(MEND_SECONDS, cluster.mend_projections)
+    process.repeat(COLLECT_SECONDS, cluster.collect_runs)
+    process.repeat(TIDY_SECONDS, lambda: cluster.expire_projections(datetime.now(UTC)))
+    process.repeat(TIDY_SECONDS, lambda: cluster.collect_volumes(datetime.now(UTC)))
+    return performers(Runs(cluster.runner)) | {"Project": cluster.project}
 
 
 async def _tidy_transcripts(services: Services) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing, suppress
-from http import HTTPStatus
 
 from activities.runners import pods
 from activities.runners.base import Launch, StartFailed
@@ -11,7 +10,6 @@ from config.kube import TASK_LABEL, Kube, KubeError, Object
 from config.settings import Settings
 from rules.runs import Exit, RunId
 
-REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 SILENT_NODE_SECONDS = 45
 """A pod that is still there this long after its deletion is on a node that no longer answers."""
 
@@ -28,7 +26,7 @@ class KubernetesRunner:
             for item in pods.objects(launch, self._settings):
                 await self.kube.create(item)
         except KubeError as error:
-            if error.status not in REFUSALS:
+            if not error.refused:
                 raise
             # A quota refuses even the pod that an earlier attempt created.
             if not await self._pod(launch.run):

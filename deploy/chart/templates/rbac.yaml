@@ -39,7 +39,7 @@ rules:
     verbs: [list, watch, create, delete]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [list, create, delete]
+    verbs: [list, create, patch, delete]
   # A run's token, and its `allowedEgress`.
   - apiGroups: [""]
     resources: [secrets]
