@@ -56,14 +56,14 @@ class Server:
 
     def check(self) -> None:
         if self.process.poll() is not None:
-            raise self._failure(f"stopped with status {self.process.returncode}")
+            raise self.failure(f"stopped with status {self.process.returncode}")
 
     def wait_until(self, ready: Callable[[], object]) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while not ready():
             self.check()
             if time.monotonic() > deadline:
-                raise self._failure(f"was not ready within {_START_SECONDS} seconds")
+                raise self.failure(f"was not ready within {_START_SECONDS} seconds")
             time.sleep(0.02)
 
     def stop(self) -> None:
@@ -73,6 +73,6 @@ class Server:
             self.process.kill()
             self.process.wait()
 
-    def _failure(self, what: str) -> ProgramError:
+    def failure(self, what: str) -> ProgramError:
         last_lines = self.log.read_text(errors="replace").splitlines()[-15:]
         return ProgramError("\n".join([f"{self.name} {what}. The end of {self.log}:", *last_lines]))
