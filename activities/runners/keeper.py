@@ -6,19 +6,97 @@ record without one is a run that was lost.
 """
 
 import ctypes
+import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
+
+from activities.runners import network
+from activities.runners.network import Network
 
 AGENT = [sys.executable, "-I", "-m", "agent.main"]
 """Isolated mode keeps the workspace and the run's home directory off `sys.path`."""
 STOP, ABANDON = b"s", b"a"
 LAST_WORDS_SECONDS = 1
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+SYS_KEYCTL, KEYCTL_JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
+
+
+def command_line(record: Path, control: int, command: list[str], confined: Network | None) -> list[str]:
+    return [sys.executable, "-I", "-m", __name__, str(record), str(control), json.dumps(confined), *command]
+
+
+def keep(record: Path, control: int, command: list[str], confined: Network | None) -> None:
+    _prctl(PR_SET_CHILD_SUBREAPER, 1)  # A process that loses its parent becomes our child, however it forked.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    orders: list[bytes] = []
+    try:
+        child = _start(command, confined)
+        threading.Thread(target=_obey, args=(control, orders), daemon=True).start()
+        while (ended := os.wait())[0] != child.pid:
+            pass
+        code = os.waitstatus_to_exitcode(ended[1])
+    except (OSError, subprocess.SubprocessError) as error:
+        print(error, file=sys.stderr, flush=True)
+        code = 1
+    finally:
+        _kill_the_rest()
+    code = 128 - code if code < 0 else code
+    if code > 128 and not orders:
+        time.sleep(0.2)  # If everything is being killed, our turn is next, and the run is lost rather than crashed.
+    if ABANDON not in orders:
+        (record / "code").write_text(str(code))
+    os._exit(0)
+
+
+def _start(command: list[str], confined: Network | None) -> subprocess.Popen[bytes]:
+    if not confined:
+        return subprocess.Popen(command, preexec_fn=lambda: _prctl(PR_SET_PDEATHSIG, signal.SIGTERM))
+    if keyctl := SYS_KEYCTL.get(os.uname().machine):  # No namespace hides the user's keyring, so leave it behind.
+        ctypes.CDLL(None).syscall(keyctl, KEYCTL_JOIN_SESSION_KEYRING, None)
+    ours, theirs = socket.socketpair()
+    held = ["/bin/sh", "-c", 'read -r _ && exec "$@"', "sh", *command]  # Until its network is up.
+    try:
+        child = subprocess.Popen(
+            held, bufsize=0, stdin=subprocess.PIPE, preexec_fn=lambda: network.enter(confined, theirs)
+        )
+    except subprocess.SubprocessError as error:
+        raise OSError("this user may not set up a network namespace") from error
+    network.connect(confined, ours, child.pid)
+    assert child.stdin
+    with child.stdin:
+        child.stdin.write(b"\n")
+    return child
+
+
+def _obey(control: int, orders: list[bytes]) -> None:
+    orders.append(os.read(control, 1))
+    _send(signal.SIGTERM, only=AGENT)
+    time.sleep(LAST_WORDS_SECONDS)
+    _send(signal.SIGKILL)
+
+
+def _kill_the_rest() -> None:
+    with suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                _send(signal.SIGKILL)
+                os.wait()
+
+
+def _send(number: int, only: list[str] | None = None) -> None:
+    import psutil  # Most runs end without it.
+
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if only is None or process.cmdline() == only:
+                process.send_signal(number)
 
 
 def _prctl(option: int, value: int) -> None:
@@ -26,42 +104,5 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
-def keep(record: Path, control: int, command: list[str]) -> None:
-    _prctl(PR_SET_CHILD_SUBREAPER, 1)  # A process that loses its parent becomes our child, however it forked.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    child = subprocess.Popen(command, preexec_fn=lambda: _prctl(PR_SET_PDEATHSIG, signal.SIGTERM))
-
-    import psutil  # While the run starts, not before.
-
-    def send(number: int, only: list[str] | None = None) -> None:
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                if only is None or process.cmdline() == only:
-                    process.send_signal(number)
-
-    def obey() -> None:
-        if os.read(control, 1) == ABANDON:
-            abandoned.set()
-        send(signal.SIGTERM, only=AGENT)
-        threading.Event().wait(LAST_WORDS_SECONDS)
-        send(signal.SIGKILL)
-
-    abandoned = threading.Event()
-    threading.Thread(target=obey, daemon=True).start()
-    try:
-        while (ended := os.wait())[0] != child.pid:
-            pass
-    finally:
-        with suppress(ChildProcessError):
-            while True:
-                if os.waitpid(-1, os.WNOHANG)[0] == 0:
-                    send(signal.SIGKILL)
-                    os.wait()
-    if not abandoned.is_set():
-        code = os.waitstatus_to_exitcode(ended[1])
-        (record / "code").write_text(str(128 - code if code < 0 else code))
-    os._exit(0)
-
-
 if __name__ == "__main__":
-    keep(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+    keep(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[4:], json.loads(sys.argv[3]))

@@ -18,8 +18,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from activities.runners import keeper
+from activities.runners import keeper, sandbox
 from activities.runners.base import Launch, StartFailed
+from activities.runners.network import Network
+from config.programs import ProgramError
 from config.settings import Settings
 from rules.runs import Exit, RunId, read_exit
 
@@ -34,25 +36,34 @@ class LocalRunner:
 
     async def start(self, launch: Launch) -> None:
         record, place = self._record(launch.run), self._place(launch.run)
-        work, home = place / "work", place / "home"
         path = [entry for entry in os.get_exec_path() if entry.startswith("/")]
         env = {
-            "PATH": os.pathsep.join(path),
-            "HOME": str(home),
+            "PATH": os.pathsep.join([*path, f"{sys.base_prefix}/bin"]),
+            "HOME": str(place / "home"),
             "TATARA_URL": launch.gateway_url,
             "TATARA_TOKEN": launch.token,
         }
-        command = keeper.AGENT
+        if record.exists():
+            return
         try:
+            command, network = await self._prepare(launch, place)
             with _claim(record) as pipes:
-                if pipes is None:
-                    return
-                self._workspaces.mkdir(mode=0o700, exist_ok=True)
-                work.mkdir(parents=True, exist_ok=True)
-                home.mkdir(exist_ok=True)
-                _spawn(record, pipes, command, work, env)
-        except OSError as error:
+                if pipes:
+                    _spawn(keeper.command_line(record, pipes[1], command, network), record, pipes, place / "work", env)
+        except (OSError, ProgramError) as error:
             raise StartFailed(str(error)) from error
+
+    async def _prepare(self, launch: Launch, place: Path) -> tuple[list[str], Network | None]:
+        settings = self._settings
+        self._workspaces.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in ("work", "home"):
+            (place / name).mkdir(parents=True, exist_ok=True)
+            if os.geteuid() == 0:
+                await _hand_over(place / name, sandbox.NOBODY if settings.sandbox else 0)
+        if not settings.sandbox:
+            return keeper.AGENT, None
+        secret = [settings.data, settings.config]
+        return await sandbox.confine(keeper.AGENT, place, secret, launch.agent, launch.gateway_url)
 
     async def watch(self, run: RunId, known: str) -> Exit | str:
         if known:
@@ -128,11 +139,11 @@ def _claim(record: Path) -> Iterator[tuple[int, int] | None]:
         yield pipes
 
 
-def _spawn(record: Path, pipes: tuple[int, int], command: list[str], cwd: Path, env: dict[str, str]) -> None:
+def _spawn(command: list[str], record: Path, pipes: tuple[int, int], cwd: Path, env: dict[str, str]) -> None:
     # Not asyncio's subprocess, which kills its child when the worker's loop closes.
     with (record / "log").open("ab") as log:
         process = subprocess.Popen(
-            [sys.executable, "-I", "-m", keeper.__name__, str(record), str(pipes[1]), *command],
+            command,
             cwd=cwd,
             env=env,
             stdin=subprocess.DEVNULL,
@@ -174,6 +185,11 @@ async def _end(record: Path, order: bytes) -> None:
     with suppress(OSError), os.fdopen(os.open(record / "control", os.O_WRONLY | os.O_NONBLOCK), "wb") as control:
         control.write(order)
     await _gone(record)
+
+
+async def _hand_over(directory: Path, user: int) -> None:
+    if (await asyncio.to_thread(directory.stat)).st_uid != user:
+        await asyncio.to_thread(subprocess.call, ["chown", "-hR", f"{user}:{user}", str(directory)])
 
 
 async def _delete(directory: Path) -> None:

@@ -1,5 +1,6 @@
 """A stand-in for the gateway: it serves one brief, real git over HTTP and one MCP tool, and records what it is sent."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
 import httpx
+import pytest
 
 from activities.runners.base import Launch
 from activities.runners.local import LocalRunner
@@ -20,6 +22,11 @@ from rules.runs import Brief, Checkout, RunId
 
 TOKEN = "run-token-5f1c0e7a"
 FORGE = "https://forge.example/acme"
+
+needs_namespaces = pytest.mark.skipif(
+    subprocess.run("unshare --map-root-user --net true", shell=True, capture_output=True).returncode != 0,
+    reason="this user cannot make namespaces",
+)
 
 
 def git(directory, *arguments):
@@ -58,6 +65,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(401)
         if path == "/run/transcript":
             world.batches.append(body)
+            world.heard.release()
             return self.reply(204)
         if path == "/run/charge":
             world.charges.append(json.loads(body))
@@ -118,7 +126,7 @@ class World:
     """A forge of bare repositories, the stand-in gateway and a real local runner."""
 
     def __init__(self, root, sandbox=False):
-        self.root, self.numbers = root, count(1)
+        self.root, self.numbers, self.heard = root, count(1), threading.Semaphore(0)
         self.batches, self.charges, self.failures, self.over, self.model_url = [], [], {}, False, None
         self.settings = Settings(data=root / "data", config=root / "tatara.yaml", sandbox=sandbox)
         self.runner = LocalRunner(self.settings)
@@ -197,6 +205,10 @@ class World:
 
         with scripted_model(script) as self.model_url:
             return await self.run(runtime="claude", **fields), asked
+
+    async def until_said(self, text):
+        while text not in self.said("output"):
+            await asyncio.to_thread(self.heard.acquire, timeout=1)
 
     def said(self, kind):
         entries = [json.loads(line) for batch in self.batches for line in batch.splitlines()]
