@@ -13,7 +13,7 @@ from forges.github.api import endpoints
 from forges.http import LOG_BYTES
 from forges.registry import open_setup, parse_webhook
 from rules.facts import Account, InlineComment, Mergeability
-from tests.forges.fakes.github import APP_BOT
+from tests.forges.fakes.github_base import APP_BOT
 from tests.forges.fakes.github_schema import conforming, webhook
 from tests.forges.fakes.model import Note, now
 from tests.forges.fakes.server import Reply, refusal, serving
