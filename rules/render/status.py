@@ -43,7 +43,8 @@ def waiting_for(task: TaskState, policy: Policy) -> str:
         return f"Nothing more to do: {_last_edge(task)}."
     if task.park:
         return _parked(task, task.park.reason, task.park.detail)
-    return one_line(f"Waiting for {_awaited(task, policy)}.", 500)
+    setback = f" (last run: {task.setback})" if task.setback and task.agent_kind else ""
+    return one_line(f"Waiting for {_awaited(task, policy)}{setback}.", 500)
 
 
 def _last_edge(task: TaskState) -> str:
@@ -73,7 +74,7 @@ def _awaited(task: TaskState, policy: Policy) -> str:
             return "the next UTC day: today's budget is spent"
         return f"a free slot for the {task.ticket.kind} agent"
     if task.next_run_at:
-        return f"another try at {task.next_run_at:%H:%M} UTC, as the last run failed"
+        return f"another try at {task.next_run_at:%H:%M} UTC"
     if task.state in (State.MERGED, State.DEPLOYED):
         return merge.rule(task, policy).why
     reviewed = task.agent_kind is AgentKind.REVIEW and not run and all(mr.approved for mr in task.open_mrs)

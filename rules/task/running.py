@@ -155,6 +155,7 @@ def ended(step: Step, run_id: RunId, end: Exit) -> None:
     step.cancelled.append(effects.WatchRun.__name__)
     step.count("runs", kind=run.id.kind, result=result)
     detail = end.detail or run.delay
+    task.setback = "" if result in ("finished", "replaced") else detail
     step.moments.append(
         f"run {run.id.number} ended: {result}" + (f" ({detail})" if detail and not run.stopping else "")
     )
@@ -169,7 +170,7 @@ def ended(step: Step, run_id: RunId, end: Exit) -> None:
     if counters.failed_starts >= MAX_FAILED_STARTS:
         park(step, ParkReason.POD_RECREATION_EXHAUSTED, detail)
     elif counters.no_outcome >= MAX_RUNS_WITHOUT_OUTCOME:
-        park(step, ParkReason.NO_OUTCOME)
+        park(step, ParkReason.NO_OUTCOME, detail)
     # A first loss is only the orchestrator restarting, so the next run need not wait.
     elif setbacks := counters.failed_starts + counters.interruptions - (result == "lost"):
         factor = min(2 ** min(setbacks - 1, MAX_BACKOFF_FACTOR), MAX_BACKOFF_FACTOR)

@@ -195,6 +195,8 @@ class TaskState(Record):
     runs: int = 0
     run: Run | None = None
     next_run_at: datetime | None = None
+    setback: str = ""
+    """Why the last run ended, if it was not for a result or to be replaced."""
     unpushed_work: bool = False
     counters: Counters = Counters()
     spend: Spend = Spend()
