@@ -32,6 +32,8 @@ class Narrator:
         self._untold: SimpleQueue[tuple[datetime, RenderableType]] = SimpleQueue()
         self._moments_told = 0
         self._comments_told: set[int] = set()
+        self.bot_spoke_last = False
+        """Plans aside."""
 
     def note(self, who: str, words: str, at: datetime | None = None) -> None:
         """Any thread may call this."""
@@ -57,6 +59,8 @@ class Narrator:
             marker = marker_in(comment["body"])
             if comment["id"] not in self._comments_told and not (marker and marker.kind == "status"):
                 self._comments_told.add(comment["id"])
+                if not (marker and marker.kind == "plan"):
+                    self.bot_spoke_last = marker is not None
                 title = Text(f"{comment['user']['login']} on issue #{issue}")
                 words = comment["body"].rpartition("<!--")[0] if marker else comment["body"]
                 panel = Panel(Markdown(words), title=title, title_align="left", width=100)

@@ -129,7 +129,7 @@ class Story:
                 self.narrator.tell_thread(self.repo, self.issue)
                 if status.state.terminal:
                     return status
-                if status.park_reason not in (None, ParkReason.IDENTITY_UNVERIFIED) and status.runs > asked_in_run:
+                if self._needs_a_person(status) and status.runs > asked_in_run:
                     asked_in_run = status.runs
                     self._call_the_maintainer(status)
                 if status != known or (status.park_reason and not self.auto):
@@ -140,6 +140,11 @@ class Story:
     def _run_ci(self) -> None:
         for result in self.ci.test_new_commits():
             self.narrator.note("CI", result)
+
+    def _needs_a_person(self, status: TaskStatus) -> bool:
+        if status.park_reason is ParkReason.AWAITING_HUMAN:
+            return self.narrator.bot_spoke_last  # The Task parks a moment before its question is posted.
+        return status.park_reason not in (None, ParkReason.IDENTITY_UNVERIFIED)
 
     def _call_the_maintainer(self, status: TaskStatus) -> None:
         if not self.auto:
