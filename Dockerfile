@@ -6,12 +6,12 @@ RUN python3 -m venv /opt/tatara && python3 -m venv /opt/uv
 WORKDIR /source
 COPY pyproject.toml constraints.txt ./
 RUN /opt/uv/bin/pip install --constraint constraints.txt uv \
-    && /opt/uv/bin/uv pip install --python /opt/tatara --no-cache --compile-bytecode \
+    && /opt/uv/bin/uv pip install --quiet --python /opt/tatara --no-cache --compile-bytecode \
         --constraint constraints.txt --requirement pyproject.toml
 
 FROM build AS product
 COPY . .
-RUN /opt/uv/bin/uv pip install --python /opt/tatara --prefix /product --no-cache --compile-bytecode --no-deps .
+RUN /opt/uv/bin/uv pip install --quiet --python /opt/tatara --prefix /product --no-cache --compile-bytecode --no-deps .
 
 FROM ${BASE} AS dependencies
 RUN apt-get update \

@@ -35,7 +35,9 @@ class Cluster:
         self._suspects: set[str] = set()
 
     async def close(self) -> None:
-        for part in (*self._mirrors, self._shown.kube, self.runner.kube):
+        for mirror in self._mirrors:
+            await mirror.close()
+        for part in (self._shown.kube, self.runner.kube):
             await part.close()
 
     async def project(self, scope: Scope, effect: Project) -> None:

@@ -174,7 +174,7 @@ def ending(pod: Object | None) -> Exit | None:
         why = (ends.get("fence") or {}).get("message") or status.get("message") or "the pod failed before it started"
         return Exit(cause="failed-start", detail=_cut(why))
     if end.get("reason") == "OOMKilled":
-        return Exit(cause="exited", detail="the pod ran out of memory; its limit is in `agent.pod.resources`")
+        return Exit(cause="exited", detail="the pod ran out of memory; its limit is in agent.pod.resources")
     if end.get("reason") == "ContainerStatusUnknown":
         return Exit(cause="lost", detail="the pod's node lost its container")
     return read_exit(end["exitCode"], end.get("message", ""))

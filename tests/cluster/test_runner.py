@@ -26,8 +26,8 @@ def container(name="agent", **state):
     return [{"name": name, "image": "mine:1", "imageID": "", "ready": False, "restartCount": 0, "state": state}]
 
 
-def set_status(cluster, **status):
-    cluster.kubectl("patch", "pod", POD, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status}))
+def set_status(cluster, pod=POD, **status):
+    cluster.kubectl("patch", "pod", pod, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status}))
 
 
 def leftovers(cluster):

@@ -6,7 +6,7 @@ shift
 
 if [ -z "${TATARA_TEST_IMAGES:-}" ]; then
     [ "$(id -u)" = 0 ] || { echo "A kubelet needs root." >&2; exit 1; }
-    for program in buildah catatonit containerd ip iptables mmdebstrap nft runc /usr/lib/cni/ptp; do
+    for program in buildah catatonit containerd ip iptables mmdebstrap nft runc socat /usr/lib/cni/ptp; do
         command -v $program >/dev/null || { echo "$program is missing. docs/deploy.md lists the packages." >&2; exit 1; }
     done
     export TATARA_TEST_IMAGES="${XDG_CACHE_HOME:-$HOME/.cache}/tatara/images"
