@@ -132,9 +132,11 @@ class Claude:
         try:
             await asyncio.wait([listening], timeout=seconds)
         finally:
-            if interrupted := not listening.done():
+            interrupted = not listening.done()
+            while not listening.done():  # An interrupt that overtakes the message stops nothing.
                 await client.interrupt()
-            result = await listening
+                await asyncio.wait([listening], timeout=1)
+        result = listening.result()
         return None if interrupted else result
 
     async def _listen(self, client: sdk.ClaudeSDKClient) -> sdk.ResultMessage:

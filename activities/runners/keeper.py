@@ -23,7 +23,8 @@ from activities.runners.network import Network
 AGENT = [sys.executable, "-I", "-m", "agent.main"]
 """Isolated mode keeps the workspace and the run's home directory off `sys.path`."""
 STOP, ABANDON = b"s", b"a"
-LAST_WORDS_SECONDS = 1
+LAST_WORDS_SECONDS = 2
+"""For `tatara-agent` to send the rest of its transcript and its cost."""
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 SYS_KEYCTL, KEYCTL_JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
 

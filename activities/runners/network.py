@@ -44,8 +44,8 @@ def enter(network: Network, keeper: socket.socket) -> None:
     uid, gid = os.geteuid(), os.getegid()
     if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET | (CLONE_NEWUSER if uid else 0)):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    if uid:
-        for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
+    if uid:  # Root here, as slirp needs in order to confine itself. Bubblewrap maps the run back to the user.
+        for name, text in (("setgroups", "deny"), ("uid_map", f"0 {uid} 1"), ("gid_map", f"0 {gid} 1")):
             Path("/proc/self", name).write_text(text)
     queries = socket.socket(type=socket.SOCK_DGRAM)
     fcntl.ioctl(queries, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))

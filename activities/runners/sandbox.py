@@ -111,7 +111,7 @@ async def confine(
 
 def _without_privilege() -> list[str]:
     if os.geteuid():
-        return ["--unshare-user", "--cap-drop", "ALL", "--"]
+        return ["--unshare-user", "--uid", str(os.geteuid()), "--gid", str(os.getegid()), "--cap-drop", "ALL", "--"]
     # Root without capabilities would still own root's files, so the run becomes nobody.
     if not (setpriv := shutil.which("setpriv", path="/usr/bin:/bin")):
         raise ProgramError("As root, the sandbox needs `setpriv`: install util-linux, or run as an ordinary user.")

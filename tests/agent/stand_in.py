@@ -206,8 +206,8 @@ class World:
         with scripted_model(script) as self.model_url:
             return await self.run(runtime="claude", **fields), asked
 
-    async def until_said(self, text):
-        while text not in self.said("output"):
+    async def until_said(self, text, kind="output"):
+        while text not in self.said(kind):
             await asyncio.to_thread(self.heard.acquire, timeout=1)
 
     def said(self, kind):

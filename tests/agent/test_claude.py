@@ -77,12 +77,13 @@ async def test_is_reminded_once_and_reports_its_own_cost_when_not_relayed(world)
     assert [charge["spend"]["inputTokens"] for charge in world.charges] == sent
 
 
-async def test_is_interrupted_for_a_handoff_note(world):
+@pytest.mark.parametrize("seconds", [-1, 4])
+async def test_is_interrupted_for_a_handoff_note(world, seconds):
     def script(conversation):
         return Reply("Noted.") if HANDOFF in conversation.prompt else bash("tail -f /dev/null")
 
     with scripted_model(script) as world.model_url:
-        ending = await world.run(runtime="claude", handoff_at=datetime.now(UTC) + timedelta(seconds=4))
+        ending = await world.run(runtime="claude", handoff_at=datetime.now(UTC) + timedelta(seconds=seconds))
     assert ending.detail == "Claude was asked for a handoff note"
     assert "Noted." in world.said("text")
 
@@ -109,6 +110,15 @@ async def test_the_model_is_not_asked_without_the_tools(world):
     world.failures["mcp"] = repeat(403)
     ending, asked = await world.claude(Reply("Working."))
     assert (ending.cause, asked) == ("failed-start", [])
+
+
+async def test_a_stopped_run_still_reports_its_own_cost(world):
+    with scripted_model(lambda _: bash("tail -f /dev/null")) as url:
+        launch = world.launch(runtime="claude", env={"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "own"})
+        await world.runner.start(launch)
+        await world.until_said("tail -f", "tool")
+        await world.runner.stop(launch.run, 0)
+    assert [charge["spend"]["usd"] > 0 for charge in world.charges] == [True]
 
 
 async def test_a_crash_is_an_exit(world):
