@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from fastapi import Request
 from fastapi.responses import JSONResponse
 from temporalio.client import WorkflowUpdateRPCTimeoutOrCancelledError
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from config.catalog import ConfigError
 from forges.errors import Denied, ForgeError, Gone, Invalid, Unavailable
@@ -29,6 +29,8 @@ def as_refusal(error: Exception) -> Refusal:
             return not_now(f"The forge is unavailable ({error})")
         case ConfigError():
             return not_now(str(error))
+        case RPCError(status=RPCStatusCode.INVALID_ARGUMENT):
+            return Refusal(422, "bad-request", f"Temporal turned the request down: {error}")
     # No answer is never taken for "no": a run must not be told that it is over because a worker is restarting.
     return not_now("Temporal or its worker did not answer")
 

@@ -22,14 +22,7 @@ QUEUE = Gauge("tatara_queue_runs", "Runs that hold a slot or wait for one.", ["p
 
 def router(services: Services, gateway: bool) -> APIRouter:
     routes, workflows = APIRouter(), services.workflows
-    # Waiting for enrolment keeps an issue opened just after start-up from counting as old. A cluster does not wait:
-    # there, one Repository that cannot be read would take every gateway out of service.
-    unenrolled = [
-        names.repository_workflow(project, repo)
-        for project, tenant in services.catalog.tenants.items()
-        for repo in tenant.policy.repositories
-        if services.settings.runner == "local"
-    ]
+    enrolled: set[str] = set()
 
     @routes.get("/healthz")
     async def healthz() -> dict[str, bool]:
@@ -40,10 +33,10 @@ def router(services: Services, gateway: bool) -> APIRouter:
         """Ready means that a webhook sent now will be acted on."""
         async with asyncio.timeout(PROBE_SECONDS):
             await workflows.client.service_client.check_health()
-            for name in list(unenrolled):
+            for name in _awaiting_enrolment(services) - enrolled:
                 if not await workflows.query(name, "enrolled", bool):
                     raise Refusal(503, "not-ready", f"{name} has not been read from the forge yet.")
-                unenrolled[:] = [other for other in unenrolled if other != name]
+                enrolled.add(name)
         return {"ok": True}
 
     @routes.get("/metrics")
@@ -54,6 +47,15 @@ def router(services: Services, gateway: bool) -> APIRouter:
         return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
 
     return routes
+
+
+def _awaiting_enrolment(services: Services) -> set[str]:
+    """Until a repository is enrolled, an issue opened there would count as old.
+
+    A cluster does not wait: one Repository that cannot be read would take every gateway out of service.
+    """
+    tenants = services.catalog.tenants.items() if services.settings.runner == "local" else ()
+    return {names.repository_workflow(name, repo) for name, tenant in tenants for repo in tenant.policy.repositories}
 
 
 async def _take_stock(services: Services) -> None:

@@ -1,10 +1,14 @@
 """Who is calling: from a run's token to its Task, and what that run may see and say."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from cachetools import TTLCache
 from prometheus_client import Counter
+from temporalio.service import RPCError
 
 from activities.scope import Scope, Services
 from activities.workflows import Context
@@ -70,9 +74,19 @@ class Session(Scope):
             for_strangers=self.task.for_strangers,
             spend=spend,
         )
-        await self.workflows.signal(run.task, events.Charged.message, events.Charged(run=run, charge=charge))
+        charged = events.Charged(run=run, charge=charge)
+        await _insisting(lambda: self.workflows.signal(run.task, charged.message, charged))
         self.sessions.forget(run)
-        await self.workflows.tell_project(run.project, "spent", expense)
+        await _insisting(lambda: self.workflows.tell_project(run.project, "spent", expense))
+
+
+async def _insisting(call: Callable[[], Awaitable[object]]) -> None:
+    """Money that was spent is booked however long Temporal is away. Twice is better than never."""
+    while True:
+        with suppress(RPCError):
+            await call()
+            return
+        await asyncio.sleep(1)
 
 
 class Sessions:
