@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint constraints test-cluster crds
+.PHONY: demo test lint constraints test-cluster crds docs
 
 # One issue, from its report to its merge. ARGS may be --auto or --live.
-demo: $(INSTALLED)
+demo: $(RUNNABLE)
 	@$(BIN)/tatara demo $(ARGS)
 
 # ARGS go to pytest.
@@ -19,6 +21,10 @@ test-cluster: $(INSTALLED)
 crds: $(INSTALLED)
 	$(BIN)/python -m crds.manifests > deploy/chart/crds/tatara.yaml
 
+# Rewrites the parts of docs/*.md that come from the code.
+docs: $(INSTALLED)
+	$(BIN)/python -m docs.generate
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -30,8 +36,13 @@ constraints: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		--output-file constraints.txt pyproject.toml $(ARGS)
 
-$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt --editable '.[dev]'
+$(INSTALLED): $(RUNNABLE)
+	$(INSTALL) --editable '.[dev]'
+	@touch $@
+
+# Compiled now because a sandboxed agent cannot save bytecode, and would compile its imports on every run.
+$(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --compile-bytecode --editable .
 	@touch $@
 
 $(BIN)/uv:
