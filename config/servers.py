@@ -4,8 +4,11 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
+
+import psutil
 
 from config.programs import ProgramError
 
@@ -70,7 +73,10 @@ class Server:
         try:
             self.process.communicate(timeout=_STOP_SECONDS)  # Closing its input pulls the tether.
         except subprocess.TimeoutExpired:
-            self.process.kill()
+            server = psutil.Process(self.process.pid)
+            for process in [server, *server.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
             self.process.wait()
 
     def failure(self, what: str) -> ProgramError:

@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 
+import psutil
 import pytest
 import rattler
 
@@ -40,3 +41,12 @@ def test_a_server_that_will_not_start_shows_its_last_words(tmp_path):
     server = Server("It", ["sh", "-c", "echo bad flag; exit 3"], tmp_path / "log")
     with server, pytest.raises(ProgramError, match=r"It stopped with status 3.*\nbad flag"):
         server.wait_until(lambda: False)
+
+
+def test_a_server_that_will_not_stop_is_killed_with_all_that_it_started(tmp_path, monkeypatch):
+    monkeypatch.setattr("config.servers._STOP_SECONDS", 0.1)
+    with Server("It", ["sh", "-c", "trap '' TERM; sleep 600 & echo $!; wait"], tmp_path / "log", gently=True) as server:
+        server.wait_until(server.log.read_text)
+        child = psutil.Process(int(server.log.read_text()))
+    assert server.process.returncode == -9
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in psutil.wait_procs([child], timeout=2)[1])
