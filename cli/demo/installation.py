@@ -59,8 +59,12 @@ def installation(repo: Repo, model_env: Mapping[str, str], sandbox: bool) -> Ite
             httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as http,
         ):
             repo.add_hook(f"{url}/webhooks/{PROJECT}", webhook_secret)
-            server.wait_until(lambda: listening(port) and http.get("/readyz").is_success)
-            yield Installation(server, http)
+            try:
+                server.wait_until(lambda: listening(port) and http.get("/readyz").is_success)
+                yield Installation(server, http)
+            except httpx.HTTPError as error:
+                server.stop()  # So that its last words are in its log.
+                raise server.failure(f"was stopped, as a request to {error.request.url} failed ({error})") from None
 
 
 def _configuration(repo: Repo) -> str:
