@@ -124,6 +124,10 @@ services:
       TEMPORAL_ADDRESS: temporal:7233
       TEMPORAL_CSRF_COOKIE_INSECURE: "true"
     ports: ["127.0.0.1:8233:8080"]
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/"]
+      interval: 10s
+      start_period: 60s
     networks: [temporal]
     depends_on:
       temporal: {condition: service_healthy}

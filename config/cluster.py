@@ -1,13 +1,13 @@
 """Configuration from the Projects, Repositories and Secrets of one Kubernetes namespace.
 
-A resource that is not Ready serves with the last spec that was. That spec is kept in its status, so that every
+A resource with a mistake in it serves with its last good spec. That spec is kept in its status, so that every
 replica, however new, has the same configuration.
 """
 
 import asyncio
 import base64
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
 
@@ -35,7 +35,9 @@ class ClusterSource:
         self._mirrors: list[Mirror[Object]] = []
         self._changes = 0
         self._tenants: dict[str, Tenant] = {}
-        self._statuses: list[Object] = []
+        self._items: list[Object] = []
+        self._causes: dict[Key, str] = {}
+        self._reported: dict[Key, object] = {}
 
     async def load(self) -> dict[str, Tenant]:
         self._mirrors = self._mirrors or [
@@ -46,21 +48,25 @@ class ClusterSource:
         await self._first_listing()
         projects, repositories, secrets = (mirror.objects for mirror in self._mirrors)
         if self._changes != (changes := sum(mirror.changes for mirror in self._mirrors)):
-            items = [*projects.values(), *repositories.values()]
-            tenants, causes = resolve(items, secrets)
+            self._items = [*projects.values(), *repositories.values()]
+            tenants, self._causes = resolve(self._items, secrets)
             # A Project whose Secret is gone or broken has no spec that works, and goes on as it was.
             kept = {
                 name: old for name, old in self._tenants.items() if name in projects and tenants.get(name, old) == old
             }
             self._tenants, self._changes = tenants | kept, changes
-            self._statuses = [status for item in items if (status := _new_status(item, causes.get(_key(item), "")))]
         return self._tenants
 
-    async def report(self) -> None:
-        """Writes each Ready condition that `load` found out of date. Only workers do."""
-        for status in self._statuses:
-            with tolerating(HTTPStatus.CONFLICT), tolerating(HTTPStatus.NOT_FOUND):  # It has changed since.
-                await self._kube.apply(status, "/status")
+    async def report(self, refusals: Mapping[Key, str]) -> None:
+        """Brings each Ready condition in line with what `load` found, and with what the forge refuses."""
+        for item, cause in [(item, self._causes.get(_key(item), "")) for item in self._items]:
+            key, refusal = _key(item), refusals.get(_key(item), "")
+            # Written once, because two workers that got different answers from the forge would overwrite each other.
+            verdict = (item["metadata"]["uid"], item["metadata"]["generation"], cause, refusal)
+            if self._reported.get(key) != verdict:
+                with tolerating(HTTPStatus.CONFLICT), tolerating(HTTPStatus.NOT_FOUND):  # It has changed since.
+                    await self._kube.apply(_with_status(item, cause, refusal), "/status")
+                    self._reported[key] = verdict
 
     async def close(self) -> None:
         for mirror in self._mirrors:
@@ -125,28 +131,26 @@ def _accepted(item: Object) -> Object | None:
 
 
 def _words(found: Iterable[tuple[KeyPath, str]]) -> str:
-    return "; ".join(f"{dotted(path)}: {message}" if path else message for path, message in found)[:MAX_CAUSE]
+    return "; ".join(f"{dotted(path)}: {message}" if path else message for path, message in found)
 
 
 def _decoded(secret: Object) -> Object:
     return {key: base64.b64decode(value).decode(errors="replace") for key, value in secret.get("data", {}).items()}
 
 
-def _new_status(item: Object, cause: str) -> Object | None:
-    metadata, old = item["metadata"], item.get("status", {})
-    was: Object = next(iter(old.get("conditions", [])), {})
+def _with_status(item: Object, cause: str, refusal: str) -> Object:
+    metadata = item["metadata"]
+    was: Object = next(iter(item.get("status", {}).get("conditions", [])), {})
     ready = {
         "type": "Ready",
-        "status": "False" if cause else "True",
-        "reason": "Invalid" if cause else "Accepted",
-        "message": cause,
+        "status": "False" if cause or refusal else "True",
+        "reason": "Invalid" if cause else "ForgeRefused" if refusal else "Accepted",
+        "message": (cause or refusal)[:MAX_CAUSE],
         "observedGeneration": metadata["generation"],
     }
     since = was.get("lastTransitionTime") if was.get("status") == ready["status"] else None
     ready["lastTransitionTime"] = since or f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
     accepted = _accepted(item) if cause else item["spec"]
     status = {"conditions": [ready], **({"accepted": accepted} if accepted else {})}
-    if status == old:
-        return None
     identity = {key: metadata[key] for key in ("name", "resourceVersion")}
     return {"apiVersion": item["apiVersion"], "kind": item["kind"], "metadata": identity, "status": status}

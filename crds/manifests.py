@@ -65,7 +65,7 @@ INPUT_STATUS = {
     "type": "object",
     "properties": {
         "conditions": {"description": "Ready, with its cause when false.", "type": "array", "items": CONDITION},
-        "accepted": {"description": "The last spec that was Ready.", "type": "object", **OPEN, **ATOMIC},
+        "accepted": {"description": "The last spec with no mistake in it.", "type": "object", **OPEN, **ATOMIC},
     },
 }
 

@@ -178,12 +178,17 @@ def _local(services: Services, process: Process, alone: bool) -> dict[str, Perfo
 
 def _cluster(services: Services, source: Source, process: Process) -> dict[str, Performer]:
     from config.cluster import ClusterSource
+    from worker.access import Access
     from worker.cluster import Cluster
 
     assert isinstance(source, ClusterSource)
-    cluster = Cluster(services)
+    cluster, access = Cluster(services), Access(services)
+
+    async def report() -> None:
+        await source.report(await access.refusals())
+
     process.stack.push_async_callback(cluster.close)
-    process.repeat(RELOAD_SECONDS, source.report)
+    process.repeat(RELOAD_SECONDS, report)
     process.repeat(MEND_SECONDS, cluster.mend_projections)
     process.repeat(COLLECT_SECONDS, cluster.collect_runs)
     process.repeat(TIDY_SECONDS, lambda: cluster.expire_projections(datetime.now(UTC)))

@@ -8,7 +8,7 @@ from rules.runs import MAX_DETAIL, Exit, RunId, read_exit
 
 # The chart's NetworkPolicy selects these.
 AGENT_LABELS = {"app.kubernetes.io/name": "tatara", "app.kubernetes.io/component": "agent"}
-AGENTS = ",".join(f"{key}={value}" for key, value in AGENT_LABELS.items())
+AGENTS = ",".join([*(f"{key}={value}" for key, value in AGENT_LABELS.items()), TASK_LABEL])
 RUN_ANNOTATION = f"{GROUP}/run"
 USER = 1000
 TERMINATION_SECONDS = 5

@@ -5,7 +5,6 @@ import json
 import secrets
 import ssl
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -40,14 +39,6 @@ def run(*command, stdin=None, **options):
     if done.returncode:
         raise Refused(done.stderr or done.stdout)
     return done.stdout
-
-
-def eventually(probe, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := probe()):
-        assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
-        time.sleep(0.1)
-    return result
 
 
 class ControlPlane(ExitStack):

@@ -11,8 +11,9 @@ import yaml
 from activities.runners.sandbox import sandbox_problem
 from cli.demo.gitea import BOT, MAINTAINER
 from config.servers import free_port
-from tests.cluster.control_plane import ROOT, binary, eventually, run
+from tests.cluster.control_plane import ROOT, binary, run
 from tests.cluster.test_source import resource
+from tests.e2e.installation import eventually
 
 AGENT = """
 import json, os, socket, sys, urllib.request

@@ -12,9 +12,9 @@ from activities.workflows import Workflows
 from cli.demo.gitea import BOT, MAINTAINER
 from crds.agent import Agent
 from rules.runs import RunId
-from tests.cluster.control_plane import eventually
 from tests.cluster.test_runner import container, set_status
 from tests.cluster.test_source import resource, secret
+from tests.e2e.installation import eventually
 from worker.cluster import Cluster
 from worker.temporal import connect
 
@@ -51,7 +51,9 @@ async def api(cluster, gitea, temporal, start):
 
 async def test_a_task_is_shown_and_no_edit_of_that_counts(api, cluster, gitea, settings):
     eventually(lambda: "maxConcurrentAgents is 0" in shown(cluster, "queuedevents").get("waitingFor", ""))
-    assert " True " in cluster.kubectl("get", "repository", "api")
+    cluster.apply(resource("Repository", "typo", projectRef="shop", url=f"{gitea.url}/acme/no-such-repository"))
+    eventually(lambda: re.search(r"api .* True .*\ntypo .* False +\w", cluster.kubectl("get", "repositories")))
+    print(cluster.kubectl("get", "repositories"))
     cluster.apply(project(gitea))
     (pod,) = eventually(lambda: cluster.get("pods"))
     killed = container(terminated={"exitCode": 137, "reason": "OOMKilled"})

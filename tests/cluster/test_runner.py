@@ -31,9 +31,7 @@ def set_status(cluster, pod=POD, **status):
 
 
 def leftovers(cluster):
-    return sorted(
-        cluster.kubectl("get", "pods,secrets,pvc,netpol", "-l", f"{AGENTS},tatara.dev/task", "-oname").split()
-    )
+    return sorted(cluster.kubectl("get", "pods,secrets,pvc,netpol", "-l", AGENTS, "-oname").split())
 
 
 @pytest.fixture

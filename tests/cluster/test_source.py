@@ -63,7 +63,7 @@ def settled(cluster, source, until):
     async def wait(**expected):
         async def probe():
             tenants = await source.load()
-            await source.report()
+            await source.report({})
             ready = {
                 name: condition
                 for name, item in cluster.get("projects,repositories").items()

@@ -561,7 +561,7 @@ spec:
                       type: string
                       format: date-time
               accepted:
-                description: The last spec that was Ready.
+                description: The last spec with no mistake in it.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-map-type: atomic
@@ -781,7 +781,7 @@ spec:
                       type: string
                       format: date-time
               accepted:
-                description: The last spec that was Ready.
+                description: The last spec with no mistake in it.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-map-type: atomic

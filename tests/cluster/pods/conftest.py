@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from config.servers import Server
-from tests.cluster.control_plane import ControlPlane, binary, eventually, run
+from tests.cluster.control_plane import ControlPlane, binary, run
+from tests.e2e.installation import eventually
 
 NODE, PODS, VOLUMES = "10.200.0.1", "10.244.0.0/24", 8
 
@@ -93,7 +94,7 @@ def start_node(plane, home):
     plane.serve("kube-proxy", admin, "--hostname-override=node", *(f"--conntrack-{name}=0" for name in conntrack))
     plane.serve("coredns", "-conf", f"{home}/Corefile")
     plane.apply(*(volume(Path(f"/var/lib/volumes/{number}")) for number in range(VOLUMES)))
-    eventually(lambda: " Ready" in plane.kubectl("get", "nodes"), 60)
+    eventually(lambda: " Ready" in plane.kubectl("get", "nodes"), seconds=60)
 
 
 def volume(path):

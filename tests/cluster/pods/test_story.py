@@ -14,9 +14,9 @@ from cli.demo.gitea import BOT, MAINTAINER
 from cli.demo.model import scripted_model
 from cli.demo.script import script
 from config.servers import Server, free_port
-from tests.cluster.control_plane import eventually
 from tests.cluster.pods.conftest import NODE
 from tests.cluster.test_source import resource
+from tests.e2e.installation import eventually
 
 TASK = f"{sample.NAME}-issue-1"
 AGENTS = "--selector=app.kubernetes.io/component=agent"
@@ -90,7 +90,7 @@ def test_an_issue_is_merged_through_new_workers_and_a_deleted_pod(node, gitea, m
     repo.add_hook(f"{forward(f'127.0.0.1:{free_port()}', f'{service}:8080')}/webhooks/shop", "webhooks")
 
     issue = repo.open_issue(sample.TITLE, sample.REPORT)
-    eventually(lambda: status().get("parkReason") == "awaiting-human", 120)
+    eventually(lambda: status().get("parkReason") == "awaiting-human", seconds=120)
     repo.comment(issue, "Go ahead.")
     assert model.about_to_push.wait(120)
 
@@ -101,7 +101,7 @@ def test_an_issue_is_merged_through_new_workers_and_a_deleted_pod(node, gitea, m
 
     node.kubectl("exec", name, "--", "sh", "-c", "echo kept > /workspace/unsaved")
     node.kubectl("delete", "pod", name)
-    (successor,) = eventually(running, 120)
+    (successor,) = eventually(running, seconds=120)
     assert node.kubectl("exec", successor, "--", "cat", "/workspace/unsaved") == "kept\n"
     model.may_push.set()
 
@@ -112,11 +112,11 @@ def test_an_issue_is_merged_through_new_workers_and_a_deleted_pod(node, gitea, m
         reviewers.update(name for name, pod in node.get("pods", AGENTS).items() if '"review"' in str(pod["metadata"]))
         return status()["state"] == "done"
 
-    eventually(is_done, 300)
+    eventually(is_done, seconds=300)
     (pull,) = node.get("mergerequests").values()
     assert (pull["status"]["state"], pull["status"]["reviewedSha"]) == ("merged", pull["status"]["headSha"])
     assert len(reviewers) == 2, "the script asks for changes once"
-    eventually(lambda: not node.get("pods,secrets,pvc", AGENTS), 60)
+    eventually(lambda: not node.get("pods,secrets,pvc", AGENTS), seconds=60)
     transcripts = {
         node.kubectl("exec", gateway, "--", "cat", f"/data/transcripts/{TASK}.1")
         for gateway in node.get("pods", "--selector=app.kubernetes.io/component=gateway")
