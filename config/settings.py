@@ -51,12 +51,21 @@ class Settings(BaseSettings):
         host = "127.0.0.1" if self.host in ("0.0.0.0", "::") else self.host
         return (self.gateway_url or f"http://{host}:{self.port}").rstrip("/")
 
+    @property
+    def address_file(self) -> Path:
+        """Where a running `tatara up` tells the command line its URL."""
+        return self.data / "address"
+
+    @property
+    def admin_token_file(self) -> Path:
+        return self.data / "admin-token"
+
     @cached_property
     def admin_secret(self) -> str:
         if self.admin_token:
             return self.admin_token.get_secret_value().strip()
         self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = self.data / "admin-token"
+        path = self.admin_token_file
         if not path.exists():
             # Written aside and linked, so that a gateway and a worker starting together agree on one whole token.
             draft = path.with_name(f"admin-token.{secrets.token_hex(4)}")

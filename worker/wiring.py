@@ -114,6 +114,9 @@ async def serve(
             )
         )
         process.keep(server.serve([listener]), server.stop)
+        if alone:
+            settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+            settings.address_file.write_text(settings.url)
         ready(settings)
         await process.stopping.wait()
     if process.failure:
