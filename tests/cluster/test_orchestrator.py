@@ -52,8 +52,9 @@ async def api(cluster, gitea, temporal, start):
 async def test_a_task_is_shown_and_no_edit_of_that_counts(api, cluster, gitea, settings):
     eventually(lambda: "maxConcurrentAgents is 0" in shown(cluster, "queuedevents").get("waitingFor", ""))
     cluster.apply(resource("Repository", "typo", projectRef="shop", url=f"{gitea.url}/acme/no-such-repository"))
-    eventually(lambda: re.search(r"api .* True .*\ntypo .* False +\w", cluster.kubectl("get", "repositories")))
-    print(cluster.kubectl("get", "repositories"))
+    eventually(
+        lambda: re.search(r"api .* True .*\ntypo .* False .* does not exist", cluster.kubectl("get", "repositories"))
+    )
     cluster.apply(project(gitea))
     (pod,) = eventually(lambda: cluster.get("pods"))
     killed = container(terminated={"exitCode": 137, "reason": "OOMKilled"})
