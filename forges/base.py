@@ -41,6 +41,10 @@ class Forge(ABC):
     async def info(self) -> RepositoryInfo: ...
 
     @abstractmethod
+    async def identity(self) -> str:
+        """What stays the same when the repository is renamed or transferred."""
+
+    @abstractmethod
     async def git_remote(self) -> GitRemote: ...
 
     @abstractmethod

@@ -71,6 +71,9 @@ class RestForge(Forge):
             raise Denied(f"{self.location.path} does not exist, or the bot may not see it") from error
         return found
 
+    async def identity(self) -> str:
+        return f"{self.location.address} {(await self.repository())['id']}"
+
     async def user(self) -> Json:
         return decoded(await self.remembered("user", lambda: self.http.send("GET", "/user")))
 
