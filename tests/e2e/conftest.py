@@ -1,6 +1,7 @@
 import pytest
 
 from tests.e2e.installation import Installation
+from tests.e2e.proxy import Proxy
 from tests.e2e.team import Team
 from tests.forges.sites import *  # noqa: F403
 
@@ -30,6 +31,13 @@ def new_installation(tmp_path_factory):
     yield make
     for installation in made:
         installation.stop()
+
+
+@pytest.fixture
+def proxy(site):
+    """Give it to `new_team`, and tatara reaches the forge through it. People do not."""
+    with Proxy(site.address).running() as running:
+        yield running
 
 
 @pytest.fixture

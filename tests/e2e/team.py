@@ -7,8 +7,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import httpx
+from temporalio.client import Client
 
 from config.programs import program
+from rules import names
 from rules.facts import Ref
 from tests.e2e.installation import PATIENCE, eventually
 from tests.forges.people import BOT, MAINTAINER
@@ -41,8 +43,11 @@ class Run:
         return ElementTree.fromstring(self.prompt[: self.prompt.index("</task>") + len("</task>")])
 
     def call(self, tool, /, **arguments):
+        return self.post(f"/agent/{tool}", **arguments)
+
+    def post(self, path, /, **arguments):
         headers = {"Authorization": f"Bearer {self.env['TATARA_TOKEN']}"}
-        url = f"{self.env['TATARA_URL']}/agent/{tool}"
+        url = f"{self.env['TATARA_URL']}{path}"
         return httpx.post(url, json=arguments, headers=headers, trust_env=False, verify=False, timeout=PATIENCE)
 
     def ok(self, tool, /, **arguments):
@@ -113,7 +118,7 @@ class Run:
 class Team:
     """`project` and `repository` are merged into the specs. `repositories` does so for single ones, by name."""
 
-    def __init__(self, installation, repos, webhooks=True, project=None, repository=None, repositories=None):
+    def __init__(self, installation, repos, webhooks=True, project=None, repository=None, repositories=None, proxy=None):
         self.tatara, self.repos, self.people = installation, repos, repos[0]
         self.name, self.taken = f"team{secrets.token_hex(3)}", set()
         self.runs = installation.folder / self.name
@@ -121,7 +126,8 @@ class Team:
         site = self.people.site
         self.credentials = {"token": site.tokens[BOT], "alertToken": ALERT_TOKEN}
         self.credentials |= {"webhookSecret": WEBHOOK_SECRET} if webhooks else {}
-        forge = {"provider": site.provider, "url": site.address, "owner": self.people.path.rpartition("/")[0]}
+        address = proxy.url if proxy else site.address
+        forge = {"provider": site.provider, "url": address, "owner": self.people.path.rpartition("/")[0]}
         self.project = {
             "scm": forge
             | {"botLogin": BOT, "maintainerLogins": [MAINTAINER]}
@@ -130,7 +136,7 @@ class Team:
             "agent": {"runtime": "command", "command": [str(PUPPET), str(self.runs)]},
         }
         spec = {"projectRef": self.name, "ci": {"requiredChecks": ["test"]}}
-        self.repositories = {name_of(people): spec | {"url": people.url} for people in repos}
+        self.repositories = {name_of(people): spec | {"url": f"{address}/{people.path}"} for people in repos}
         self.configure(project, repository, repositories)
         if installation.server is None:
             installation.start()
@@ -178,6 +184,29 @@ class Team:
     def temporal(self, *arguments):
         command = [asyncio.run(program("temporal")), *arguments, "--address", self.tatara.temporal]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    def workflow(self, name, action):
+        """The result of an async function of the workflow's handle."""
+
+        async def act():
+            return await action((await Client.connect(self.tatara.temporal)).get_workflow_handle(name))
+
+        return asyncio.run(act())
+
+    def describe(self, name):
+        return self.workflow(name, lambda handle: handle.describe())
+
+    def signal(self, name, signal, *payload, times=1):
+        self.workflow(name, lambda handle: asyncio.gather(*(handle.signal(signal, *payload) for _ in range(times))))
+
+    def is_idle(self, name):
+        """It has no job under way, and nothing to decide."""
+        pending = self.describe(name).raw_description
+        return not pending.pending_activities and not pending.HasField("pending_workflow_task")
+
+    @property
+    def repository_workflow(self):
+        return names.repository_workflow(self.name, name_of(self.people))
 
     def task_of(self, ref, people=None):
         return f"{name_of(people or self.people)}-{'pr' if ref.is_mr else 'issue'}-{ref.number}"
