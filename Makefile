@@ -4,7 +4,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints co
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint constraints test-cluster crds docs
+.PHONY: corpus demo test lint constraints test-cluster crds docs
 
 # One issue, from its report to its merge. ARGS may be --auto or --live.
 demo: $(RUNNABLE)
@@ -17,6 +17,10 @@ test: lint
 # Real pods on a throwaway node. Needs root and the packages that docs/deploy.md lists.
 test-cluster: $(INSTALLED)
 	tests/cluster/pods/run.sh $(BIN)/python $(ARGS)
+
+# Records afresh the histories that tests/replay holds the workflows to.
+corpus: $(INSTALLED)
+	$(BIN)/pytest tests/replay/record.py $(ARGS)
 
 crds: $(INSTALLED)
 	$(BIN)/python -m crds.manifests > deploy/chart/crds/tatara.yaml
