@@ -28,7 +28,7 @@ class Marker(Fact):
         return f"{text.strip()}\n\n<!-- tatara-{self.kind} {fields} {_seal(text, self.kind, fields)} -->"
 
 
-def stamp(text: str, kind: Kind, **fields: str) -> str:
+def stamp(text: str, kind: Kind, /, **fields: str) -> str:
     return Marker(kind=kind, fields=fields).stamp(text)
 
 

@@ -117,7 +117,7 @@ def _note_pieces(notes: Sequence[Entry], all_notes: bool, limit: int) -> list[_P
 
 def _fitting(pieces: Sequence[_Piece], room: int) -> list[_Piece]:
     kept, full = set(), set()
-    for piece in sorted(pieces[::-1], key=lambda piece: (piece.rank, -piece.at.timestamp())):
+    for piece in sorted(pieces, key=lambda piece: (-piece.rank, piece.at))[::-1]:
         size = len(piece.xml.encode()) + 1
         if piece.rank in full or size > room:
             full.add(piece.rank)

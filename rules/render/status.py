@@ -8,7 +8,7 @@ from rules.gates import merge
 from rules.policy import Policy
 from rules.render.notices import links
 from rules.task.journal import Entry, find
-from rules.task.parks import PARKS
+from rules.task.parks import PARKS, voice_for
 from rules.task.state import OwnedIssue, OwnedMr, TaskState
 from rules.task.transitions import EDGES
 from rules.text import digest, literal, one_line, some
@@ -42,7 +42,7 @@ def waiting_for(task: TaskState, policy: Policy) -> str:
     if task.state.terminal:
         return f"Nothing more to do: {_last_edge(task)}."
     if task.park:
-        return _parked(task, task.park.reason, task.park.detail)
+        return _parked(task, task.park.reason, task.park.detail, policy)
     setback = f" (last run: {task.setback})" if task.setback and task.agent_kind else ""
     return one_line(f"Waiting for {_awaited(task, policy)}{setback}.", 500)
 
@@ -53,9 +53,10 @@ def _last_edge(task: TaskState) -> str:
     return next(edge.when for edge in EDGES if (edge.target, edge.reason) == (task.state, task.state_reason))
 
 
-def _parked(task: TaskState, reason: ParkReason, detail: str) -> str:
+def _parked(task: TaskState, reason: ParkReason, detail: str, policy: Policy) -> str:
     if reason is ParkReason.AWAITING_HUMAN and task.origin is Origin.REVIEW:
-        return "Waiting for a comment or a new commit."
+        open_to_all = voice_for(task, reason, policy) == "anyone"
+        return "Waiting for a comment or a new commit." if open_to_all else "Waiting for a maintainer's comment."
     if reason in (ParkReason.AWAITING_HUMAN, ParkReason.IDENTITY_UNVERIFIED):
         return f"Waiting for {'a maintainer to approve or answer' if task.state is State.REFINED else 'an answer'}."
     parking = PARKS[reason]

@@ -11,6 +11,7 @@ from rules.task.parks import park, release
 from rules.task.sightings import Snapshot
 from rules.task.state import OwnedIssue
 from rules.task.step import Step
+from rules.task.transitions import PAST_THE_GATE
 from rules.tools.outcomes import ImplementOutcome
 
 MAX_RETRIES = 5
@@ -100,13 +101,10 @@ def enforce(step: Step) -> None:
     """Approval is not sticky: work past the gate goes back whenever an open issue is not cleared."""
     task = step.task
     uncleared = ship.uncleared(task, step.policy)
-    if not uncleared or task.state not in (State.UNDER_IMPLEMENTATION, State.AWAITING_REVIEW, State.MERGED):
+    if not uncleared or task.park or task.state not in PAST_THE_GATE:
         return
     outgrown = any(issue.evidence for issue in uncleared)
-    reason = StateReason.OVER_CEILING if outgrown else StateReason.ISSUE_ACQUIRED
-    if task.state is State.MERGED:
-        step.move(State.AWAITING_REVIEW, reason)
-    step.move(State.REFINED, reason)
+    step.move(State.REFINED, StateReason.OVER_CEILING if outgrown else StateReason.ISSUE_ACQUIRED)
     step.tell(notices.over_ceiling(task) if outgrown else notices.issue_acquired(uncleared))
     for issue in uncleared:
         issue.evidence = None

@@ -103,32 +103,34 @@ def _unpark(step: Step, reason: str) -> None:
 
 
 def _settle(step: Step) -> None:
-    """Takes every edge that the facts call for. One can make way for the next, so it goes on until none does."""
-    task = step.task
-    while True:
-        step.alarm, moments = None, len(step.moments)
-        observing.follow_people(step)
-        release_if_due(step)
-        if task.park is None:
-            approving.enforce(step)
-            delivering.advance(step)
-        running.supervise(step)
-        running.queue(step)
-        _tidy(step)
-        if len(step.moments) == moments:
+    """Takes every edge that the facts call for. Each rule counts on those before it, so any change starts over."""
+    step.alarm, moments = None, len(step.moments)
+    for rule in (
+        observing.follow_people,
+        release_if_due,
+        approving.enforce,
+        delivering.advance,
+        running.supervise,
+        running.queue,
+        _tidy,
+    ):
+        rule(step)
+        if len(step.moments) > moments:
+            _settle(step)
             return
 
 
 def _tidy(step: Step) -> None:
     task, parked = step.task, step.task.park
-    if parked is None or parked.tidied or parked.reason in (ParkReason.ADMISSION_STARVED, ParkReason.OPERATOR_HOLD):
+    if parked is None or parked.reason in (ParkReason.ADMISSION_STARVED, ParkReason.OPERATOR_HOLD):
         return
-    if step.due(step.after(step.clocks.retention_seconds, parked.since), "Until the workspace is tidied away"):
+    if not step.due(step.after(step.clocks.retention_seconds, parked.since), "Until the workspace is tidied away"):
+        return
+    if not (task.live_issues or task.open_mrs):
+        step.move(State.DONE if task.merged_mrs else State.REJECTED, StateReason.EXPIRED)
+    elif task.runs and not (task.run or task.unpushed_work or parked.tidied):
         parked.tidied = True
-        if task.runs and not task.unpushed_work:
-            step.emit(effects.Discard(task=task.name, incarnation=task.incarnation))
-        if not (task.live_issues or task.open_mrs or task.merged_mrs):
-            step.move(State.REJECTED, StateReason.EXPIRED)
+        step.emit(effects.Discard(task=task.name, incarnation=task.incarnation))
 
 
 def _look_after(step: Step) -> None:

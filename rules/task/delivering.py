@@ -9,7 +9,7 @@ from rules.render import notices
 from rules.task import effects
 from rules.task.observing import set_state, start_afresh
 from rules.task.parks import PARKS, back_to_reviewer, park
-from rules.task.state import Need, OwnedMr
+from rules.task.state import Need, OwnedMr, Review
 from rules.task.step import Step
 
 MAX_LAPS = 3
@@ -25,11 +25,26 @@ _LAPS = {
 
 def advance(step: Step) -> None:
     task = step.task
+    if task.state is State.AWAITING_REVIEW:
+        _drop_unpostable_reviews(step)
+    if task.park:
+        return
     if task.state is State.AWAITING_REVIEW and task.origin is not Origin.REVIEW:
-        if task.open_mrs and all(mr.approved and mr.review and mr.review.posted for mr in task.open_mrs):
+        if all(mr.approved and mr.review and not mr.review.unposted for mr in task.open_mrs):
             _leave_review(step)
     elif task.state in (State.MERGED, State.DEPLOYED) and not task.merging:
         _carry_out(step, merge.rule(task, step.policy))
+
+
+def _drop_unpostable_reviews(step: Step) -> None:
+    """A forge turns a review down when its commit was pushed away. That needs a new review; all else, a person."""
+    if step.task.reading or step.task.need:
+        return
+    for mr in step.task.open_mrs:
+        if (review := mr.review) and review.turned_down is not None:
+            mr.review = Review(sha=review.sha, base=review.base, approves=False)
+            if review.sha == mr.live.head_sha:
+                park(step, ParkReason.OPERATOR_ERROR, review.turned_down)
 
 
 def _leave_review(step: Step) -> None:
@@ -69,7 +84,7 @@ def _carry_out(step: Step, ruling: merge.Ruling) -> None:
             step.emit(effects.Rerun(repo=mr.live.ref.repo, jobs=mr.ci.failed_jobs))
             _carry_out(step, merge.rule(task, step.policy))
         case merge.MergeNow(mr=mr) if step.just_read:
-            task.merging = True
+            task.merging, mr.merge_tries = True, mr.merge_tries + 1
             step.emit(effects.Merge(ref=mr.live.ref, sha=mr.live.head_sha))
         case merge.MergeNow():
             step.read()
@@ -153,9 +168,15 @@ def merge_answered(step: Step, mr: OwnedMr, result: MergeResult | None) -> None:
         step.read(Need.HEADS if step.policy.repository(mr.live.ref.repo).deploy.mode == "checks" else Need.NOTHING)
         return
     mr.refusal, mr.enqueued, mr.as_of = result, result is not None and result.outcome == "queued", step.now
-    mr.retry_at = step.after(min(FIRST_MERGE_RETRY * 2 ** min(mr.merge_tries, 20), step.policy.sweep_seconds))
-    mr.merge_tries += 1
+    mr.retry_at = step.after(min(FIRST_MERGE_RETRY * 2 ** min(mr.merge_tries - 1, 20), step.policy.sweep_seconds))
     step.read(Need.HEADS)
+
+
+def rerun_refused(step: Step, rerun: effects.Rerun) -> None:
+    """No second result is coming, so the red one counts."""
+    for mr in step.task.open_mrs:
+        if mr.ci and (mr.live.ref.repo, mr.ci.failed_jobs) == (rerun.repo, rerun.jobs):
+            mr.reruns, mr.retry_at = step.policy.repository(rerun.repo).ci.retries, None
 
 
 def halt_merge(step: Step) -> None:
@@ -163,7 +184,7 @@ def halt_merge(step: Step) -> None:
     task = step.task
     if task.state is State.MERGED and task.park_reason in (None, ParkReason.MERGE_TIMEOUT):
         return
-    if task.merging and task.park:
+    if task.merging and (task.park or task.agent_kind):
         task.merging = False
         step.cancelled.append(effects.Merge.__name__)
         step.read(Need.HEADS)

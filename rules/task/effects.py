@@ -50,7 +50,7 @@ class Observe(Effect):
 
 
 class Write(Effect):
-    """A write that must not be lost. If the forge denies it, it is kept until a person has seen to that."""
+    """A write that must not be lost. If the forge denies it, the Task parks until a person has seen to that."""
 
     lane = WRITE_LANE
     asked: bool = False

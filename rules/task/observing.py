@@ -8,7 +8,7 @@ from rules.facts import Hint, Issue, MergeRequest
 from rules.gates.adoption import is_engine
 from rules.render import notices
 from rules.task import effects, running
-from rules.task.parks import PARKS, release, voice_for
+from rules.task.parks import release
 from rules.task.sightings import Sighting, Snapshot
 from rules.task.state import Need, OwnedIssue, OwnedMr, TaskState
 from rules.task.step import Step
@@ -43,7 +43,7 @@ def _learn_pusher(step: Step, mr: OwnedMr, sha: str, pusher: str) -> None:
     if is_engine(pusher, step.policy):
         remember_head(mr, sha)
         mr.foreign_heads = [head for head in mr.foreign_heads if head != sha]
-    elif sha not in mr.our_heads:
+    else:
         _stand_down(step, mr, sha)
 
 
@@ -63,11 +63,16 @@ def take_in(step: Step, snapshot: Snapshot, shown_to: AgentKind | None = None) -
             item.thread = item.thread.refreshed(seen.remarks, snapshot.taken_at)
         if shown_to:
             item.thread = item.thread.marked(Attention.READ if acts else Attention.NOTICED, only=seen.shown)
-        if snapshot.taken_at >= item.as_of:
-            item.as_of = snapshot.taken_at
+        state = seen.item.state if seen.item else "closed"
+        if state == "closed" and not all(snapshot.of(mr.live.ref) for mr in task.open_mrs):
+            # A merge can close an issue, and must not be taken for a person calling the work off.
+            step.read()
+        # No merge is ever undone, so news of one cannot be stale.
+        elif snapshot.taken_at >= item.as_of or (state == "merged" and item.live.state != "merged"):
+            item.as_of = max(item.as_of, snapshot.taken_at)
             _update(step, item, seen)
         if shown_to is AgentKind.REVIEW and isinstance(item, OwnedMr) and isinstance(seen.item, MergeRequest):
-            item.shown_base = seen.item.base_branch
+            item.shown_base = item.shown_base or seen.item.base_branch
 
 
 def _update(step: Step, item: OwnedIssue | OwnedMr, seen: Sighting) -> None:
@@ -78,7 +83,9 @@ def _update(step: Step, item: OwnedIssue | OwnedMr, seen: Sighting) -> None:
     elif isinstance(item, OwnedIssue) and isinstance(seen.item, Issue):
         item.live = seen.item
     elif isinstance(item, OwnedMr) and isinstance(seen.item, MergeRequest):
-        head, commit = item.live.head_sha, item.commit
+        # What was pushed to a draft counts once it is marked ready.
+        head = item.review.sha if item.review and item.live.draft and not seen.item.draft else item.live.head_sha
+        commit = item.commit
         item.live = seen.item
         if item.commit != commit:
             start_afresh(step, item)
@@ -99,19 +106,12 @@ def start_afresh(step: Step, mr: OwnedMr) -> None:
 
 
 def _head_moved(step: Step, mr: OwnedMr) -> None:
-    task, reason = step.task, step.task.park_reason
+    if step.task.state.terminal:
+        return
     if mr.tenure in ("taken-over", "adopted") and mr.live.head_sha not in mr.our_heads:
         _stand_down(step, mr, mr.live.head_sha)
-    wants_review = (
-        task.origin is Origin.REVIEW
-        and reason is ParkReason.AWAITING_HUMAN
-        and voice_for(step, reason) == "anyone"
-        and not mr.live.draft
-    )
-    refusal_lapsed = mr.tenure == "adopted" and reason is ParkReason.IMPLEMENT_DECLINED
-    if wants_review or refusal_lapsed or (reason and PARKS[reason].by_new_head):
+    if mr.tenure == "adopted" and step.task.park_reason is ParkReason.IMPLEMENT_DECLINED:
         release(step, "a new commit")
-    if refusal_lapsed:
         step.move(State.AWAITING_REVIEW, StateReason.BRANCH_MOVED)
 
 

@@ -8,6 +8,7 @@ from crds.vocabulary import Origin, State, StateReason
 from crds.vocabulary import ParkReason as Why
 from rules.facts import Mergeability
 from rules.gates.merge import focus
+from rules.policy import Policy
 from rules.task.state import Counters, OwnedMr, Park, TaskState
 from rules.task.step import Step
 from rules.task.threads import Attention
@@ -26,7 +27,6 @@ class Parking:
     clears: Callable[[OwnedMr], bool] | None = None
     """The change at the forge that does. It is polled for, slowly."""
     by_config: bool = False
-    by_new_head: bool = False
     resets: str | None = None
     silent: bool = False
 
@@ -73,7 +73,7 @@ PARKS = {
     Why.MERGE_TIMEOUT: Parking("the merge is overdue", "anyone", "the awaited result", _ci_is("green", "red")),
     Why.DEPLOY_TIMEOUT: Parking("the deploy is overdue", "anyone", "the awaited result", _ci_is("green", "red")),
     Why.DEPLOY_BLOCKED: Parking("the deploy failed", "nobody", "its checks turning green", _ci_is("green")),
-    Why.OWNERSHIP_LOST: Parking("a person holds the branch", "maintainer", "a new commit", by_new_head=True),
+    Why.OWNERSHIP_LOST: Parking("a person holds the branch", "maintainer", "a new commit"),
     Why.OPERATOR_ERROR: Parking(
         "something failed that retrying cannot cure", "anyone", f"{_CONFIG} or of a secret", by_config=True
     ),
@@ -81,11 +81,8 @@ PARKS = {
 }
 
 
-def voice_for(step: Step, reason: Why) -> Voice:
-    task = step.task
-    spent = (
-        task.origin is Origin.REVIEW and task.counters.review_rounds >= step.policy.spec.agent.max_human_review_rounds
-    )
+def voice_for(task: TaskState, reason: Why, policy: Policy) -> Voice:
+    spent = task.origin is Origin.REVIEW and task.counters.review_rounds >= policy.spec.agent.max_human_review_rounds
     return "maintainer" if spent and reason is Why.AWAITING_HUMAN else PARKS[reason].voice
 
 
@@ -122,7 +119,7 @@ def release(step: Step, by: str) -> None:
     if task.state in (State.MERGED, State.DEPLOYED) or task.writes_paused:
         step.read()
     task.writes_paused = False
-    if reason is Why.OWNERSHIP_LOST and not task.holds_branch:
+    if reason is Why.OWNERSHIP_LOST and not task.holds_branch and not _has_new_head(task):
         back_to_reviewer(step)
 
 
@@ -143,15 +140,28 @@ def release_if_due(step: Step) -> None:
         release(step, "a comment")
     elif parking.clears and mr and _situation(task) != task.park.situation and (parking.clears(mr) or _moved_on(task)):
         release(step, parking.also)
+    elif _awaits_a_push(step, task.park.reason) and _has_new_head(task):
+        release(step, "a new commit")
     elif task.park.reason is Why.BUDGET_EXHAUSTED and task.spend.usd < task.budget(step.policy):
         release(step, "a higher budget")
+
+
+def _awaits_a_push(step: Step, reason: Why) -> bool:
+    task = step.task
+    if task.origin is Origin.REVIEW and reason is Why.AWAITING_HUMAN:
+        return voice_for(task, reason, step.policy) == "anyone" and not any(mr.live.draft for mr in task.mrs)
+    return reason is Why.OWNERSHIP_LOST
+
+
+def _has_new_head(task: TaskState) -> bool:
+    return any(mr.review and mr.review.sha != mr.live.head_sha for mr in task.open_mrs)
 
 
 def _someone_spoke(step: Step) -> bool:
     """Whether a comment releases the park. It can do so once, which bounds the runs that one comment causes."""
     task = step.task
     assert task.park
-    voice = voice_for(step, task.park.reason)
+    voice = voice_for(task, task.park.reason, step.policy)
     by_maintainer = [step.policy.is_maintainer(ref.repo, r.author) for ref, r in task.remarks(below=Attention.NOTICED)]
     if not {"anyone": bool(by_maintainer), "maintainer": any(by_maintainer), "nobody": False}[voice]:
         return False

@@ -12,7 +12,7 @@ from rules.task import approving, delivering, effects, journal, observing, runni
 from rules.task.journal import Posting
 from rules.task.parks import park
 from rules.task.sightings import Snapshot
-from rules.task.state import OwnedIssue, OwnedMr
+from rules.task.state import Need, OwnedIssue, OwnedMr, Review
 from rules.task.step import Step
 from rules.text import digest
 
@@ -57,19 +57,29 @@ def _written(step: Step, write: effects.Write, result: Any) -> None:
             step.answer(id=result.id, url=result.url)
         case effects.PostPlan():
             _plan_posted(step, write.note, result)
-        case effects.PostReview() if (mr := task.mr(write.ref)) and mr.review and mr.review.sha == write.sha:
-            mr.review.posted = True
+        case effects.PostReview() if review := _review_in(step, write):
+            review.unposted = None
         case effects.OpenMr():
             _mr_opened(step, write, result)
         case effects.Propose():
             step.moments.append(f"filed {result.url}")
         case effects.CreateIssue():
             _issue_created(step, result)
-        case effects.CloseIssue() if item := task.owned(write.ref):
-            observing.set_state(item, "closed", step.now)
+        case effects.CloseIssue():
+            _issue_closed(step, write)
         case effects.Transfer():
             tending.folded(step, write)
     _one_less_to_write(step, write)
+
+
+def _review_in(step: Step, write: effects.Write) -> Review | None:
+    return next((mr.review for mr in step.task.mrs if mr.review and mr.review.unposted == write.key), None)
+
+
+def _issue_closed(step: Step, write: effects.CloseIssue) -> None:
+    if isinstance(issue := step.task.owned(write.ref), OwnedIssue):
+        observing.set_state(issue, "closed", step.now)
+        issue.closing = False
 
 
 def _one_less_to_write(step: Step, write: effects.Write) -> None:
@@ -77,7 +87,6 @@ def _one_less_to_write(step: Step, write: effects.Write) -> None:
     if task.unfinished and not write.asked and write.lane == effects.WRITE_LANE:
         task.unfinished -= 1
         if not task.unfinished and task.state is State.REFINED:
-            task.park = None
             step.move(State.DONE, StateReason.DELIVERED)
 
 
@@ -92,7 +101,7 @@ def _plan_posted(step: Step, note_id: str, postings: list[Posting]) -> None:
 
 def _mr_opened(step: Step, write: effects.OpenMr, live: MergeRequest) -> None:
     existing = step.task.owned(live.ref) is not None
-    if not existing:
+    if not existing and step.task.state is not State.DEPLOYED:
         description = digest(write.title, write.body)
         mr = OwnedMr(live=live, as_of=step.now, tenure="opened", commit_seen_at=step.now, description_hash=description)
         step.task.mrs.append(mr)
@@ -119,6 +128,10 @@ def failed(step: Step, effect: effects.Effect, failure: Failure) -> None:
             delivering.merge_answered(step, mr, None)
             if failure.kind in ("Denied", "Invalid"):
                 park(step, ParkReason.OPERATOR_ERROR, failure.message)
+        case effects.Rerun() if failure.kind in ("Denied", "Invalid", "Gone"):
+            delivering.rerun_refused(step, effect)
+        case effects.CloseIssue() if failure.kind == "Gone" and task.owned(effect.ref):
+            _issue_closed(step, effect)
         case effects.Write() if effect.lane == effects.WRITE_LANE:
             _write_failed(step, effect, failure)
         case _:
@@ -127,16 +140,19 @@ def failed(step: Step, effect: effects.Effect, failure: Failure) -> None:
 
 def _write_failed(step: Step, write: effects.Write, failure: Failure) -> None:
     task = step.task
-    # The Task itself waits for these two, so it could not go on without them.
-    awaited = type(write) in (effects.PostReview, effects.CloseIssue) and not write.asked
-    needs_a_person = failure.kind == "Denied" or (awaited and failure.kind != "Gone")
-    if needs_a_person and not task.state.terminal:
+    holds_up_the_end = isinstance(write, effects.CloseIssue) and task.state is State.DEPLOYED and not write.asked
+    if (failure.kind == "Denied" or holds_up_the_end) and not task.state.terminal:
         task.writes_paused = True
-        step.emit(write)
+        # What an agent asked for is the next run's to ask again, but for a plan, which that run takes as posted.
+        if not write.asked or isinstance(write, effects.PostPlan):
+            step.emit(write)
         park(step, ParkReason.OPERATOR_ERROR, failure.message)
         raise Refusal(502, "forge-denied", f"{failure.message} An operator has to see to that. Stop now.")
     step.moments.append(f"could not do: {write.job().summary} ({failure.message})")
     _one_less_to_write(step, write)
+    if review := _review_in(step, write):
+        review.turned_down = failure.message
+        step.read(Need.HEADS)
     if failure.kind == "Gone":
         step.read()
         raise Refusal(404, "not-found", failure.message)

@@ -26,11 +26,10 @@ def give_verdict(step: Step, verdict: Verdict) -> None:
     step.note("review", notices.review_note(verdict))
     for mr in task.open_mrs:
         live = mr.live
-        mr.review = Review(sha=live.head_sha, base=live.base_branch, approves=approves)
         body = step.stamp(notices.review(verdict, mr), "review")
-        step.emit(
-            effects.PostReview(ref=live.ref, sha=live.head_sha, body=body, findings=notices.findings(verdict, mr))
-        )
+        post = effects.PostReview(ref=live.ref, sha=live.head_sha, body=body, findings=notices.findings(verdict, mr))
+        mr.review = Review(sha=live.head_sha, base=live.base_branch, approves=approves, unposted=post.key)
+        step.emit(post)
     step.moments.append(f"verdict: {verdict.verdict}")
     step.answer(accepted=True)
 

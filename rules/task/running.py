@@ -136,6 +136,8 @@ def start(step: Step, grant: Admitted) -> None:
     release(step, "its turn")
     if task.state is State.NEW:
         step.move(State.AWAITING_REVIEW if ticket.kind is AgentKind.REVIEW else State.REFINED, StateReason.ADMITTED)
+    for mr in task.mrs:
+        mr.shown_base = None
     task.runs += 1
     task.run, task.next_run_at = Run(id=grant.run, began=step.now, active_at=step.now), None
     step.count("queue_wait", (step.now - ticket.since).total_seconds())
@@ -147,7 +149,7 @@ def ended(step: Step, run_id: RunId, end: Exit) -> None:
     task, run, counters = step.task, step.task.run, step.task.counters
     if run is None or run.id != run_id:
         return
-    result = _result(run, end)
+    result = _result(step, run, end)
     counters.residency += _alive_for(step, run)
     task.run = task.ticket = None
     if run.id.kind.writes_code and run.started:
@@ -177,9 +179,14 @@ def ended(step: Step, run_id: RunId, end: Exit) -> None:
         task.next_run_at = step.after(step.clocks.retry_seconds * factor)
 
 
-def _result(run: Run, end: Exit) -> str:
+def _result(step: Step, run: Run, end: Exit) -> str:
     if run.stopping in ("finished", "replaced"):
         return run.stopping
+    if run.stopping == "slow-start":
+        return "failed-start"
     if end.cause != "exited":
         return end.cause
-    return "no-outcome" if run.started else "failed-start"
+    if not run.started:
+        return "failed-start"
+    handed_off = not run.stopping and step.now >= step.after(step.policy.spec.agent.agent_pod_ttl_seconds, run.began)
+    return "replaced" if handed_off else "no-outcome"

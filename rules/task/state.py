@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from crds.task import Spend
 from crds.vocabulary import AgentKind, Origin, ParkReason, Significance, State, StateReason
-from rules.facts import Comment, Fact, Issue, MergeRequest, MergeResult, Ref
+from rules.facts import Comment, Fact, Issue, Item, MergeRequest, MergeResult, Ref
 from rules.gates.ci import Ci
 from rules.policy import Policy
 from rules.runs import RunId
@@ -49,16 +49,24 @@ class Review(Record):
     sha: str
     base: str
     approves: bool
-    posted: bool = False
+    unposted: str | None = None
+    """The key of the write that puts it on the forge, until that has."""
+    turned_down: str | None = None
+    """Why the forge would not take it."""
 
 
 class Owned(Record):
+    live: Item
     as_of: datetime
     thread: Thread = Thread()
     guest: str | None = None
     """The author, if intake dropped them and a maintainer let them in."""
     earlier: Ending | None = None
     status_comment: str | None = None
+
+    def ending(self, incarnation: int, at: datetime) -> Ending:
+        known = tuple(remark.id for remark in self.thread.remarks if remark.at >= at.replace(microsecond=0))
+        return Ending(incarnation=incarnation, at=at, left_open=self.live.state == "open", known=known)
 
 
 class OwnedIssue(Owned):
@@ -79,6 +87,7 @@ class OwnedMr(Owned):
     """Heads that people pushed to a taken-over or adopted branch."""
     description_hash: str = ""
     shown_base: str | None = None
+    """The base that the current run's reviewer began with."""
     review: Review | None = None
     ci: Ci | None = None
     reruns: int = 0
@@ -286,7 +295,5 @@ class TaskState(Record):
     def ending(self, item: OwnedIssue | OwnedMr | None) -> Ending | None:
         if self.ended_at is None:
             return None
-        remarks = item.thread.remarks if item else ()
-        known = tuple(remark.id for remark in remarks if remark.at >= self.ended_at.replace(microsecond=0))
-        left_open = item is None or item.live.state == "open"
-        return Ending(incarnation=self.incarnation, at=self.ended_at, left_open=left_open, known=known)
+        at, incarnation = self.ended_at, self.incarnation
+        return item.ending(incarnation, at) if item else Ending(incarnation=incarnation, at=at, left_open=True)

@@ -71,7 +71,7 @@ class Step:
         self.count("transitions", source=task.state, target=target)
         self.moments.append(f"{task.state} → {target} ({reason})")
         task.state, task.state_reason, task.park = target, reason, None
-        task.waiting_since, task.polls, task.poll_at = self.now, 0, None
+        task.waiting_since, task.polls, task.poll_at, task.next_run_at = self.now, 0, None, None
         if target.terminal:
             task.ended_at = self.now
 
@@ -90,7 +90,7 @@ class Step:
         self.journal = list(({note.id: note for note in self.journal} | {entry.id: entry}).values())
         self.written.append(entry)
 
-    def stamp(self, text: str, kind: markers.Kind = "comment", occasion: object = None, **fields: str) -> str:
+    def stamp(self, text: str, kind: markers.Kind = "comment", /, occasion: object = None, **fields: str) -> str:
         """Marks a write. The same text on the same occasion, by default in the same run, is posted once."""
         task = self.task
         key = digest(task.name, task.incarnation, task.started_at, task.runs if occasion is None else occasion, text)

@@ -48,8 +48,10 @@ def _unsaid(step: Step, reason: str) -> str:
 
 def _discuss(step: Step, outcome: CodeOutcome) -> None:
     task = step.task
+    if task.venue is None:
+        raise Refusal(409, "nobody-to-ask", "This Task has no thread yet. Open the merge request, or use declined.")
     running.finish(step)
-    if (question := _unsaid(step, outcome.reason)) and task.venue:
+    if question := _unsaid(step, outcome.reason):
         step.emit(effects.Post(ref=task.venue, body=step.stamp(question)))
     park(step, ParkReason.AWAITING_HUMAN)
 

@@ -73,8 +73,13 @@ def fold_obstacle(task: TaskState) -> str | None:
 
 
 def fold_into(step: Step, into: str) -> None:
-    if fold_obstacle(step.task) is None:
-        step.emit(effects.Transfer(into=into, issues=step.task.live_issues))
+    task = step.task
+    if fold_obstacle(task) is None:
+        # What was said about this Task's plan must not approve the other's.
+        issues = [
+            issue.model_copy(update={"earlier": issue.ending(task.incarnation, step.now)}) for issue in task.live_issues
+        ]
+        step.emit(effects.Transfer(into=into, issues=issues))
 
 
 def folded(step: Step, transfer: effects.Transfer) -> None:

@@ -10,6 +10,7 @@ from rules.task.state import TaskState
 NEW, REFINED, WRITING, REVIEW, MERGED, DEPLOYED, DONE, REJECTED = State
 BEFORE_MERGED = (NEW, REFINED, WRITING, REVIEW)
 BEFORE_DEPLOYED = (*BEFORE_MERGED, MERGED)
+PAST_THE_GATE = (WRITING, REVIEW, MERGED)
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,10 @@ EDGES = (
     Edge((NEW,), REFINED, Why.ADMITTED, "its first run is admitted"),
     Edge((NEW,), REVIEW, Why.ADMITTED, "its first run is admitted, and it began with a merge request"),
     Edge((REFINED,), WRITING, Why.APPROVED, "the approval gate grants"),
-    Edge((REFINED,), DONE, Why.DELIVERED, "a brainstorm, refine or incident has delivered its result"),
+    Edge((REFINED,), DONE, Why.DELIVERED, "a brainstorm, refine or incident has delivered its result", True),
     Edge((WRITING,), REFINED, Why.PLAN_CHANGED, "the agent wrote a plan other than the approved one"),
-    Edge((WRITING, REVIEW), REFINED, Why.ISSUE_ACQUIRED, "it owns an open issue that nobody has approved"),
-    Edge((WRITING, REVIEW), REFINED, Why.OVER_CEILING, "the change outgrew `autoApproveMaxSignificance`"),
+    Edge(PAST_THE_GATE, REFINED, Why.ISSUE_ACQUIRED, "it owns an open issue that nobody has approved"),
+    Edge(PAST_THE_GATE, REFINED, Why.OVER_CEILING, "the change outgrew `autoApproveMaxSignificance`"),
     Edge((WRITING,), REVIEW, Why.SUBMITTED, "the agent submitted, and the ship gate passed"),
     Edge((WRITING,), REVIEW, Why.BRANCH_MOVED, "someone else pushed to a taken-over or adopted branch"),
     Edge((WRITING,), DONE, Why.NOTHING_TO_DO, "documentation or a scheduled upgrade declined with no MR open"),
@@ -41,11 +42,10 @@ EDGES = (
     Edge((REVIEW,), MERGED, Why.REVIEW_APPROVED, "every MR is approved, and its review is on the forge"),
     Edge((MERGED,), REVIEW, Why.HEAD_MOVED, "the head moved, or the MR was retargeted"),
     Edge((MERGED,), REVIEW, Why.MAINTAINER_SPOKE, "a maintainer spoke while a person holds the branch"),
-    Edge((MERGED,), REVIEW, Why.ISSUE_ACQUIRED, "on the way back to refined"),
-    Edge((MERGED,), REVIEW, Why.OVER_CEILING, "on the way back to refined"),
     Edge(BEFORE_MERGED, MERGED, Why.MERGED_EXTERNALLY, "people merged every MR themselves", True),
     Edge((MERGED,), DEPLOYED, Why.ALL_MERGED, "every MR is merged", True),
     Edge((DEPLOYED,), DONE, Why.DELIVERED, "every merge is deployed, and the issues are closed"),
+    Edge((DEPLOYED,), DONE, Why.EXPIRED, "its deploy stayed parked with nothing open", True),
     Edge((NEW, REVIEW), DONE, Why.MERGED_EXTERNALLY, "the person merged the MR under review", True),
     Edge(BEFORE_DEPLOYED, DONE, Why.PARTIALLY_MERGED, "some MRs merged, and people closed the rest", True),
     Edge((REFINED, WRITING), REJECTED, Why.DECLINED, "the agent rejected the issue"),

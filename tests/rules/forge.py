@@ -1,0 +1,125 @@
+"""A stand-in for a forge: items, threads and checks in memory, with a clock that moves only when told to."""
+
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+from crds.project import Project
+from crds.repository import Repository
+from rules import markers, routing
+from rules.facts import Account, Check, Comment, Issue, MergeRequest, MergeResult, Ref
+from rules.gates.ci import fold
+from rules.policy import Policy
+from rules.task.sightings import Reading
+
+EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
+BOT, MAINTAINER, STRANGER, ENGINE = "tatara-bot", "maintainer", "stranger", "renovate[bot]"
+ISSUE, WEB_ISSUE = Ref(repo="api", number=1), Ref(repo="web", number=1)
+MR, WEB_MR = Ref(repo="api", number=2, is_mr=True), Ref(repo="web", number=2, is_mr=True)
+
+
+def policy(scm=None, api=None, web=None, **spec):
+    """A Project with the Repositories `api` and `web`."""
+    scm = {"provider": "github", "owner": "acme", "bot_login": BOT, "maintainer_logins": [MAINTAINER]} | (scm or {})
+    adoption = {"adopt_branch_prefix": "renovate/", "upgrade_engine_logins": [ENGINE]}
+    project = Project(metadata={"name": "acme"}, spec={"scm": scm, "upgrade_policy": adoption} | spec)
+    repositories = {
+        name: Repository(
+            metadata={"name": name}, spec={"project_ref": "acme", "url": f"https://forge.test/acme/{name}", **own}
+        )
+        for name, own in {"api": api or {}, "web": web or {}}.items()
+    }
+    return Policy(project=project, repositories=repositories)
+
+
+def account(login):
+    return login and Account(login=login, is_bot=login.endswith("[bot]"))
+
+
+class StandInForge:
+    def __init__(self):
+        self.now = EPOCH
+        self.items = {}
+        self.threads = defaultdict(list)
+        self.checks = defaultdict(list)
+        self.merges = []
+        self.answers_merges_with = None
+        self._serial = count(1)
+
+    def tick(self, seconds):
+        self.now += timedelta(seconds=seconds)
+
+    def new_sha(self):
+        return f"{next(self._serial):040x}"
+
+    def _add(self, kind, ref, author, **fields):
+        about = {
+            "title": "Fix the sum",
+            "body": "It is off by one.",
+            "state": "open",
+            "url": f"https://forge.test/{ref}",
+        }
+        self.items[ref] = kind(ref=ref, author=account(author), **about | fields)
+        return self.items[ref]
+
+    def open_issue(self, repo="api", author=STRANGER, **fields):
+        taken = [ref.number for ref in self.items if ref.repo == repo and not ref.is_mr]
+        return self._add(Issue, Ref(repo=repo, number=max(taken, default=-1) + 2), author, **fields)
+
+    def open_mr(self, repo="api", author=STRANGER, **fields):
+        taken = [ref.number for ref in self.items if ref.repo == repo and ref.is_mr]
+        ref = Ref(repo=repo, number=max(taken, default=0) + 2, is_mr=True)
+        branches = {"head_sha": self.new_sha(), "head_branch": "feature", "base_branch": "main", "from_fork": False}
+        return self._add(MergeRequest, ref, author, fetch_ref="", **branches | {"mergeability": "clean"} | fields)
+
+    def change(self, ref, **fields):
+        item = self.items[ref]
+        self.items[ref] = type(item)(**dict(item) | fields)
+
+    def comment(self, ref, author, body, **fields):
+        said = Comment(id=str(next(self._serial)), author=account(author), body=body, created_at=self.now, **fields)
+        self.threads[ref].append(said)
+        return said
+
+    def comment_once(self, ref, body, policy, **fields):
+        return markers.already_written(body, self.threads[ref], policy) or self.comment(ref, BOT, body, **fields)
+
+    def edit(self, ref, comment_id, body):
+        edited = {"body": body, "edited": True}
+        self.threads[ref] = [c.model_copy(update=edited) if c.id == comment_id else c for c in self.threads[ref]]
+
+    def delete(self, ref, comment_id):
+        self.threads[ref] = [comment for comment in self.threads[ref] if comment.id != comment_id]
+
+    def commit_of(self, ref):
+        return self.items[ref].merge_commit or self.items[ref].head_sha
+
+    def report(self, ref, result, name="test", job=None):
+        self.checks[self.commit_of(ref)].append(Check(name=name, result=result, serial=next(self._serial), job=job))
+
+    def land(self, ref):
+        self.change(ref, state="merged", merge_commit=self.new_sha())
+
+    def merge(self, ref, sha):
+        mr, outcome = self.items[ref], self.answers_merges_with or "merged"
+        if mr.state != "open":
+            outcome = "merged" if mr.state == "merged" else "blocked"
+        elif mr.head_sha != sha:
+            outcome = "head-moved"
+        elif outcome == "queued":
+            self.change(ref, mergeability="queued")
+        elif outcome == "merged":
+            self.merges.append((ref, sha))
+            self.land(ref)
+        return MergeResult(outcome=outcome)
+
+    def read(self, look, policy):
+        item, spec, ci = self.items.get(look.ref), policy.repository(look.ref.repo), None
+        if item is None:
+            return Reading(ref=look.ref, item=None)
+        if look.ci and look.ref.is_mr and item.state == "open":
+            ci = fold(item.head_sha, self.checks[item.head_sha], spec.ci.required_checks, spec.ci.required)
+        elif look.ci and item.state == "merged" and spec.deploy.mode == "checks":
+            ci = fold(item.merge_commit, self.checks[item.merge_commit], spec.deploy.checks)
+        comments = routing.admitted(self.threads[look.ref], look.ref.repo, look.guest, policy)
+        return Reading(ref=look.ref, item=item, comments=comments if look.thread else None, ci=ci)

@@ -1,0 +1,69 @@
+"""What must hold after every decision, in every test."""
+
+from crds.vocabulary import Origin, ParkReason, State
+from rules.gates.approval import is_cleared
+from rules.task import effects
+from rules.task.parks import PARKS
+
+MAX_STATE_BYTES = 2_500
+MAX_BYTES_PER_ITEM = 3_500
+
+
+def check(shell, before, step):
+    task, pending = step.task, shell.pending
+    for effect in step.effects:
+        if isinstance(effect, effects.OpenMr | effects.Merge):
+            is_approved(task, shell.policy)
+        if isinstance(effect, effects.Merge):
+            _merges_the_reviewed_commit_on_green(task, effect, shell)
+        if isinstance(effect, effects.StartRun):
+            assert before.run is None, "one run at a time"
+            assert shell.policy.spec.max_concurrent_agents > 0
+
+    if before.state.terminal:
+        assert task.state is before.state
+    if before.park_reason is ParkReason.OPERATOR_HOLD and task.park is None and task.state is before.state:
+        assert any("by an operator" in moment for moment in step.moments)
+    if task.park_reason not in (None, ParkReason.IDENTITY_UNVERIFIED):
+        assert task.live_run is None
+        assert not task.merging
+    assert task.reading == any(isinstance(effect, effects.Observe) for effect in pending)
+    assert task.merging == any(isinstance(effect, effects.Merge) for effect in pending)
+    assert not task.run or (task.ticket and any(effect.lane in ("run", "watch") for effect in pending))
+    assert step.alarm is None or step.alarm[0] > step.now
+    assert len(task.model_dump_json()) < MAX_STATE_BYTES + MAX_BYTES_PER_ITEM * len(task.items)
+    assert "None" not in task.waiting_for
+    _has_a_future(task, step, pending)
+
+
+def is_approved(task, policy):
+    assert task.origin not in (Origin.REVIEW, Origin.BRAINSTORM, Origin.REFINE, Origin.INCIDENT)
+    assert task.state in (State.UNDER_IMPLEMENTATION, State.MERGED)
+    assert task.park is None
+    assert task.holds_branch or task.state is State.MERGED
+    assert all(is_cleared(issue, task, policy) for issue in task.live_issues)
+    assert task.origin is not Origin.IMPLEMENT or task.pinned_plan
+
+
+def _merges_the_reviewed_commit_on_green(task, merge, shell):
+    mr, thread = task.mr(merge.ref), shell.forge.threads[merge.ref]
+    assert (mr.ci.sha, mr.ci.state) == (merge.sha, "green")
+    assert any(c.kind == "review" and f"**Approved** at {merge.sha}" in c.body for c in thread)
+    assert all(other.approved for other in task.open_mrs)
+    assert all(other.deployed for other in task.merged_mrs)
+    assert mr is task.open_mrs[0]
+    assert not mr.live.draft
+    assert not (mr.tenure == "adopted" and mr.foreign_heads)
+    assert not task.unread_from_maintainers(shell.policy)
+
+
+def _has_a_future(task, step, pending):
+    if task.state.terminal:
+        assert not (task.live_run or task.park or step.alarm or task.writes_paused)
+        assert task.ticket is None or task.run
+    elif task.park:
+        assert PARKS[task.park.reason].released_by
+    else:
+        reports_back = [e for e in pending if not isinstance(e, effects.Publish | effects.Notify)]
+        assert step.alarm or task.ticket or reports_back, f"nothing will wake it: {task.waiting_for}"
+        assert not task.writes_paused

@@ -1,0 +1,144 @@
+"""Stand-ins for the Task workflow, its lanes and its activities. Everything crosses into `decide` as JSON."""
+
+import json
+from collections import defaultdict
+
+from pydantic_core import to_jsonable_python
+
+from rules import admission
+from rules.runs import Exit
+from rules.shell import Message
+from rules.task import effects, events
+from rules.task.decide import decide
+from rules.task.journal import Entry, Posting
+from rules.task.minting import first_memory
+from rules.task.sightings import comment_hash, snapshot
+from rules.task.state import TaskState
+from tests.rules import invariants
+from tests.rules.forge import BOT
+
+
+class StandInShell:
+    def __init__(self, seed, forge, policy):
+        memory = first_memory(seed, "acme", 1, forge.now)
+        self.forge, self.policy = forge, policy
+        self.task = TaskState.model_validate(memory.state)
+        self.notes = [Entry.model_validate(note) for note in memory.notes]
+        self.waiting = defaultdict(dict)
+        self.running = {}
+        """By lane: an effect that has been carried out, and the report that the Task has yet to get."""
+        self.demand, self.alarm = None, None
+        self.asked, self.moments, self.replies = [], [], {}
+
+        self.slow = set()
+        """Effects that do not begin."""
+        self.late = set()
+        """Effects that are carried out, but not reported."""
+        self.failing = {}
+        """Effects that fail, with the kind of failure."""
+        self.other_runs = []
+        self.leaves_unpushed_work = False
+
+    def decide(self, event):
+        if isinstance(event, events.Event):
+            event = Message(name=event.message, text=event.model_dump_json())
+        before = self.task
+        task = TaskState.model_validate_json(before.model_dump_json())
+        step = decide(task, self.notes, events.parse(event), self.policy, self.forge.now)
+        self.task, self.notes, self.alarm = step.task, step.journal, step.alarm and step.alarm[0]
+        self.asked += step.effects
+        self.moments += step.moments
+        for key in step.cancelled:
+            self.running = {lane: job for lane, job in self.running.items() if job[0].key != key}
+            for lane in self.waiting.values():
+                lane.pop(key, None)
+        for effect in step.effects:
+            self.waiting[effect.lane][effect.key] = effect
+        invariants.check(self, before, step)
+        return step
+
+    @property
+    def pending(self):
+        return [*(job[0] for job in self.running.values()), *(e for j in self.waiting.values() for e in j.values())]
+
+    @property
+    def ended(self):
+        return self.task.state.terminal and self.task.run is None and not self.pending
+
+    def movable(self):
+        """The lanes in which something can begin or be reported now."""
+        paused = effects.WRITE_LANE if self.task.writes_paused else None
+        heads = {lane: next(iter(jobs.values())) for lane, jobs in self.waiting.items() if jobs and lane != paused}
+        begins = [lane for lane, e in heads.items() if lane not in self.running and type(e) not in self.slow]
+        ends = [lane for lane, (effect, _) in self.running.items() if type(effect) not in self.late]
+        return [lane for lane in ends + begins if lane != effects.WatchRun.lane]
+
+    def move(self, lane):
+        if lane in self.running:
+            return self.report(*self.running.pop(lane))
+        effect = self.waiting[lane].pop(next(iter(self.waiting[lane])))
+        if kind := self.failing.get(type(effect)):
+            self.running[lane] = effect, {"failure": {"kind": kind, "message": "The forge said no."}}
+        else:
+            self.running[lane] = effect, {"result": to_jsonable_python(self.perform(effect))}
+        return None
+
+    def report(self, effect, outcome):
+        job = effect.job()
+        if not (job.quiet and outcome == {"result": None}):
+            text = json.dumps({"activity": job.activity, "argument": job.argument} | outcome)
+            self.replies[job.key] = self.decide(Message(name="finished", text=text)).reply
+
+    def admit(self):
+        want = self.demand and self.demand.want
+        if want and not want.running:
+            backlog = admission.Backlog(
+                holding=self.other_runs, waiting=[want], open_tasks=0, spent=0, spent_on_strangers=0
+            )
+            if admission.admit(backlog, self.policy.spec).granted:
+                self.demand = None
+                self.decide(events.Admitted(ticket=want.ticket, run=want.run))
+                return True
+        return False
+
+    def look(self, looks, quotes=(), showing=False):
+        readings = [self.forge.read(look, self.policy) for look in looks]
+        shown = {r.ref: [comment.id for comment in r.comments or []] for r in readings} if showing else None
+        return snapshot(readings, self.policy, self.forge.now, shown, quotes)
+
+    def post(self, ref, body, **fields):
+        said = self.forge.comment_once(ref, body, self.policy, **fields)
+        return Posting(ref=ref, id=said.id, url=said.url, order=said.order, text_hash=comment_hash(said))
+
+    def perform(self, effect):
+        forge = self.forge
+        match effect:
+            case effects.Observe():
+                return self.look(effect.looks)
+            case effects.AskForSlot():
+                self.demand = effect.demand
+            case effects.StopRun():
+                return Exit(cause="exited", unpushed=self.leaves_unpushed_work)
+            case effects.Post():
+                return self.post(effect.ref, effect.body)
+            case effects.PostPlan():
+                return [self.post(ref, effect.body) for ref in effect.refs]
+            case effects.PostReview():
+                self.post(effect.ref, effect.body, kind="review")
+            case effects.PostStatus():
+                forge.edit(effect.ref, self.post(effect.ref, effect.body).id, effect.body)
+            case effects.OpenMr():
+                return forge.open_mr(effect.repo, BOT, head_branch=effect.branch, body="")
+            case effects.CreateIssue():
+                return forge.open_issue(effect.repo, BOT, title=effect.title, body=effect.body).model_copy(
+                    update={"body": ""}
+                )
+            case effects.CloseIssue() if effect.ref in forge.items:
+                if effect.comment:
+                    self.post(effect.ref, effect.comment)
+                forge.change(effect.ref, state="closed")
+            case effects.Merge():
+                return forge.merge(effect.ref, effect.sha)
+            case effects.Dequeue():
+                forge.change(effect.ref, mergeability="clean")
+        return None

@@ -1,0 +1,101 @@
+"""The ways to each point in a Task's life. Keyword arguments are the configuration."""
+
+from crds.vocabulary import Origin
+from rules import routing
+from rules.facts import Hint
+from rules.task import effects, events
+from rules.task.minting import Seed, proposal_seed, takeover_seed
+from tests.rules.forge import BOT, ENGINE, MR, WEB_MR, StandInForge, policy
+from tests.rules.world import World
+
+HOUR, DAY = 3600, 24 * 3600
+DEPLOYS = {"deploy": {"mode": "checks"}}
+
+
+def begin(seed, forge, config, **switches):
+    world = World(seed, forge, policy(**config))
+    vars(world).update(switches)
+    world.send(events.Tick())
+    return world
+
+
+def _routed(forge, item, config, **switches):
+    hint = Hint(repo=item.ref.repo, ref=item.ref, what="opened")
+    seed = routing.seed_for(routing.Arrival(hint, item, [], None, None, policy(**config), forge.now))
+    return begin(seed, forge, config, **switches)
+
+
+def planning(labels=(), boots=True, **config):
+    forge = StandInForge()
+    return _routed(forge, forge.open_issue(labels=labels), config, boots=boots)
+
+
+def asked(**config):
+    return planning(**config).plans().asks().wait(60)
+
+
+def answered(**config):
+    return asked(**config).say("Go ahead.")
+
+
+def writing(**config):
+    world = answered(**config)
+    return world.claims(world.last_comment)
+
+
+def reviewing(**config):
+    return writing(**config).pushes().opens().submits()
+
+
+def merging(**config):
+    return reviewing(**config).judges()
+
+
+def deploying(**config):
+    return merging(api=DEPLOYS, **config).ci("success").wait(30)
+
+
+def enqueued(**config):
+    world = merging(**config)
+    world.forge.answers_merges_with = "queued"
+    return world.ci("success").wait(30)
+
+
+def merging_two(**config):
+    """`web` is to merge before `api`. Both are approved, green and about to settle."""
+    world = writing(**config).opens("api").opens("web").submits(merge_order=["web", "api"]).judges()
+    return world.ci("success", MR).ci("success", WEB_MR)
+
+
+def lapped(world, spoil, laps=3):
+    for _ in range(laps):
+        spoil(world).pushes().submits().judges()
+    return world
+
+
+def proposed(ceiling="patch", **config):
+    """The Task of an issue that a brainstorm filed, with its plan posted."""
+    forge, filing = StandInForge(), effects.Propose(repo="api", title="Tidy up", body="It would help.")
+    issue = forge.open_issue(author=BOT, title=filing.title, body=filing.body)
+    config |= {"auto_approve_max_significance": ceiling}
+    return begin(proposal_seed(issue, filing, forge.now), forge, config).plans()
+
+
+def watching(mr=None, **config):
+    """The review of a person's merge request."""
+    forge = StandInForge()
+    return _routed(forge, forge.open_mr(**mr or {}), config)
+
+
+def taken_over(**config):
+    review = watching(**config).say("Please finish this.").reads().takes_over()
+    return begin(takeover_seed(*review.did(effects.HandOver)), review.forge, config)
+
+
+def adopted(**config):
+    return watching({"author": ENGINE, "head_branch": "renovate/httpx"}, **config)
+
+
+def scheduled(origin, **config):
+    seed = Seed(name=f"acme-{origin}-1", origin=Origin(origin), title=origin, home="api", room=2, alert_group="disk")
+    return begin(seed, StandInForge(), config)

@@ -1,0 +1,235 @@
+"""Anything, in any order. The invariants are checked after each decision, and `decide` must never raise.
+
+TATARA_TEST_LIVES=5000 pytest tests/rules/test_any_order.py --timeout 0 looks much harder.
+"""
+
+import os
+import sys
+
+from hypothesis import HealthCheck, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+
+from crds.vocabulary import AgentKind, State
+from rules.facts import Hint
+from rules.task import effects, events
+from rules.task.state import OwnedIssue
+from tests.rules import stories as s
+from tests.rules.forge import ENGINE, MAINTAINER, STRANGER
+
+LIVES = int(os.environ.get("TATARA_TEST_LIVES", 100))
+BEGINNINGS = [
+    *(s.merging, s.reviewing, s.writing, s.answered, s.planning, s.merging_two, s.enqueued, s.deploying),
+    *(s.proposed, s.watching, s.taken_over, s.adopted),
+    lambda: s.merging_two(web=s.DEPLOYS).wait(30),
+    lambda: s.writing().opens().files(),
+    lambda: s.taken_over().submits().judges(),
+    lambda: s.adopted().judges(),
+    *(lambda origin=origin: s.scheduled(origin) for origin in ("brainstorm", "refine", "incident")),
+    *(lambda origin=origin: s.scheduled(origin) for origin in ("documentation", "upgrade")),
+]
+CONFIGS = [
+    {},
+    {"max_concurrent_agents": 0},
+    {"scm": {"maintainer_logins": [STRANGER]}},
+    {"scm": {"reporter_logins": ["reporter"]}},
+    {"auto_approve_max_significance": "minor"},
+    {"budget": {"per_task_usd": 1}},
+    {"api": s.DEPLOYS | {"ci": {"required_checks": ["test"]}}},
+    {"api": {"ci": {"required": False}}},
+    {"clocks": {"residency_seconds": 100, "retention_seconds": 100, "queue_seconds": 100, "merge_seconds": 100}},
+]
+CHANGES = [{"state": "closed"}, {"state": "open"}]
+MR_CHANGES = [
+    *({"mergeability": word} for word in ("clean", "conflict", "behind", "blocked", "unknown")),
+    *({"draft": draft} for draft in (True, False)),
+    {"base_branch": "release"},
+]
+NEW_ISSUE = {"repo": "api", "title": "An idea", "body": "It would help."}
+DEEDS = {
+    "writer": [
+        lambda w: w.reads().pushes().opens().submits(merge_order=["web", "api"]),
+        lambda w: w.submits("major", merge_order=["api", "web"]),
+        lambda w: w.opens("web"),
+        lambda w: w.pushes(),
+        lambda w: w.claims(*approvals(w)),
+        lambda w: w.plans("Add two."),
+        lambda w: w.files(),
+        lambda w: w.call("issue_write", action="close", repo="api", number=1),
+        lambda w: w.asks(),
+        lambda w: w.outcome("declined", decline_reason="No."),
+        lambda w: w.outcome("rejected", reason="No."),
+    ],
+    AgentKind.REVIEW: [
+        lambda w: w.judges(),
+        lambda w: w.judges("request_changes"),
+        lambda w: w.judges(change_significance="major"),
+        lambda w: w.say(on=w.task.mrs[0].live.ref).takes_over(),
+    ],
+    AgentKind.BRAINSTORM: [lambda w: w.outcome("propose", proposals=[NEW_ISSUE | {"kind": "bug"}])],
+    AgentKind.INCIDENT: [lambda w: w.outcome("file_issue", issue=NEW_ISSUE, alert_rules=["Disk"], reason="Full.")],
+    AgentKind.REFINE: [
+        lambda w: w.call("submit_outcome", closes=[{"repo": "api", "number": 9, "reason": "Old."}]),
+        lambda w: w.call("submit_outcome", folds=[{"task": "a"}, {"task": "b"}]),
+    ],
+}
+CAN_FAIL = [
+    *(effects.Merge, effects.Observe, effects.PostReview, effects.CloseIssue, effects.OpenMr, effects.Post),
+    *(effects.PostPlan, effects.Rerun, effects.StartRun, effects.StopRun, effects.Propose, effects.Transfer),
+]
+CAN_LAG = [*CAN_FAIL, effects.CreateIssue, effects.AskForSlot, effects.Dequeue]
+any_of, pick = st.sampled_from, st.integers(0, 11)
+
+
+def approvals(world):
+    threads = [world.forge.threads[issue.live.ref] for issue in world.task.live_issues]
+    return [c for thread in threads for c in [c for c in thread if c.author.login == MAINTAINER][-1:]]
+
+
+def has_a_run(machine):
+    return machine.world.task.live_run
+
+
+def has_items(machine):
+    return machine.refs()
+
+
+def has_mrs(machine):
+    return machine.refs(mrs=True)
+
+
+class Life(RuleBasedStateMachine):
+    world = None
+
+    def refs(self, mrs=False):
+        return [ref for ref in self.world.forge.items if self.world.task.owned(ref) and (ref.is_mr or not mrs)]
+
+    def one(self, index, mrs=False):
+        refs = self.refs(mrs)
+        return refs[index % len(refs)]
+
+    @initialize(story=any_of(BEGINNINGS))
+    def begin(self, story):
+        self.world, self.stale = story(), None
+
+    @precondition(has_a_run)
+    @rule(index=pick)
+    def the_agent_acts(self, index):
+        world, kind = self.world, self.world.agent
+        deeds = DEEDS["writer" if kind.writes_code else kind]
+        # Within one deed the run may be over, and the next may be of another kind or yet to start.
+        flows, world.flows = world.flows, False
+        deeds[index % len(deeds)](world)
+        world.flows = flows
+        world.flow()
+
+    @precondition(lambda machine: machine.world.task.run and machine.world.waiting["watch"])
+    @rule(cause=any_of(["exited", "outage", "lost", "failed-start"]), usd=any_of([0, 2, 30]))
+    def the_run_ends(self, cause, usd):
+        if self.world.spends(usd).waiting["watch"]:
+            self.world.exits(cause)
+
+    @precondition(has_items)
+    @rule(index=pick, by=any_of([MAINTAINER, STRANGER]))
+    def someone_comments(self, index, by):
+        self.world.say(by=by, on=self.one(index))
+
+    @precondition(has_items)
+    @rule(index=pick, change=any_of(CHANGES + MR_CHANGES))
+    def an_item_changes(self, index, change):
+        ref = self.one(index)
+        if self.world.forge.items[ref].state != "merged" and (ref.is_mr or change in CHANGES):
+            self.world.change(ref, **change)
+
+    @precondition(has_mrs)
+    @rule(index=pick, by=any_of([STRANGER, ENGINE, None]), merges=any_of([False, False, True]))
+    def someone_pushes_or_merges(self, index, by, merges):
+        ref = self.one(index, mrs=True)
+        if self.world.forge.items[ref].state == "open":
+            self.world.person_merges(ref) if merges else self.world.person_pushes(ref, by)
+
+    @precondition(has_mrs)
+    @rule(index=pick, result=any_of(["success", "failed", "pending"]), job=any_of([None, "7"]))
+    def ci_reports(self, index, result, job):
+        self.world.ci(result, self.one(index, mrs=True), job=job).wait(30)
+
+    @rule(seconds=any_of([1, 31, 601, 5000]))
+    def time_passes(self, seconds):
+        self.world.wait(seconds)
+
+    @rule(event=any_of([events.Unpark(), events.Hold(), events.Unpark(), events.FoldInto(into="other"), None]))
+    def an_order_comes_twice(self, event):
+        world = self.world
+        if event is None and world.task.issues:
+            event = events.Acquire(issues=[OwnedIssue(live=world.forge.open_issue("web"), as_of=world.forge.now)])
+        self.applies_once(event or events.Tick())
+
+    @precondition(has_items)
+    @rule(index=pick)
+    def a_webhook_comes_twice(self, index):
+        ref = self.one(index)
+        self.applies_once(events.Hinted(**dict(Hint(repo=ref.repo, ref=ref))))
+
+    def applies_once(self, event):
+        world = self.world
+        world.decide(event)
+        once = world.task.state, world.task.runs, len(world.task.items)
+        again = world.decide(event)
+        assert (world.task.state, world.task.runs, len(world.task.items)) == once
+        assert not any(isinstance(effect, effects.Merge | effects.StartRun) for effect in again.effects)
+        world.flow()
+
+    @precondition(has_a_run)
+    @rule()
+    def an_old_reading_turns_up(self):
+        stale, self.stale = self.stale, self.world.bundle()
+        self.world.send(stale or self.stale)
+
+    @rule(config=any_of(CONFIGS))
+    def the_configuration_changes(self, config):
+        self.world.configure(**config)
+
+    @rule(effect=any_of(CAN_FAIL), kind=any_of(["Denied", "Invalid", "Gone", "Timeout"]))
+    def an_effect_starts_failing(self, effect, kind):
+        self.world.failing = {effect: kind}
+
+    @rule(effect=any_of(CAN_LAG), how=any_of(["slow", "late"]))
+    def an_effect_lags(self, effect, how):
+        getattr(self.world, how).add(effect)
+
+    @rule(answer=any_of([None, "queued", "try-later", "blocked", "conflict"]), webhooks=st.booleans())
+    def the_forge_changes_its_ways(self, answer, webhooks):
+        self.world.forge.answers_merges_with, self.world.webhooks = answer, webhooks
+
+    @rule()
+    def everything_catches_up(self):
+        world = self.world
+        world.slow, world.late, world.failing, world.webhooks = set(), set(), {}, True
+        world.forge.tick(1)
+        world.flow()
+
+    def teardown(self):
+        """Left alone, a Task ends or comes to rest in a park, after a bounded number of runs."""
+        if (world := self.world) is None or sys.exception():
+            return
+        world.configure(scm={"sweep_seconds": s.DAY}, clocks={"merge_seconds": 600, "deploy_seconds": 600})
+        self.everything_catches_up()
+        runs = world.task.runs
+        world.wait(s.DAY)
+        assert world.ended or (world.task.park and not world.task.run), world.task.waiting_for
+        assert world.task.runs - runs <= 8
+        assert world.task.state is not State.REJECTED or not self.merged_by_the_task_before_it_ended()
+
+    def merged_by_the_task_before_it_ended(self):
+        return any(self.world.task.owned(ref) for ref, _ in self.world.forge.merges)
+
+
+def test_the_invariants_hold_whatever_happens():
+    harder = settings(
+        max_examples=LIVES,
+        stateful_step_count=30,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(seed(int(os.environ.get("TATARA_TEST_SEED", 1)))(Life), settings=harder)
