@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 
 from tests.e2e.installation import Installation
@@ -33,11 +35,17 @@ def new_installation(tmp_path_factory):
         installation.stop()
 
 
+@pytest.fixture(scope="session")
+def proxies():
+    """They outlive their tests, as a Project in the shared installation does."""
+    with ExitStack() as stack:
+        yield stack
+
+
 @pytest.fixture
-def proxy(site):
+def proxy(site, proxies):
     """Give it to `new_team`, and tatara reaches the forge through it. People do not."""
-    with Proxy(site.address).running() as running:
-        yield running
+    return proxies.enter_context(Proxy(site.address).running())
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A proxy on loopback that stands between tatara and a forge, records each call, and fails the ones that it is told to."""
+"""A proxy on loopback between tatara and a forge. It records each call, and fails those that it is told to."""
 
 import re
 import threading
