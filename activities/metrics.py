@@ -1,6 +1,15 @@
 """What the rules count. They run in an activity, so a replay counts nothing twice."""
 
+from itertools import product
+from typing import get_args
+
 from prometheus_client import Counter, Histogram
+
+from crds.vocabulary import AgentKind, ParkReason
+from rules.facts import MergeResult
+from rules.gates.approval import Fault
+from rules.runs import Exit
+from rules.task.transitions import EDGES
 
 _COUNTERS = {
     "transitions": Counter("tatara_transitions_total", "Edges that Tasks took.", ["source", "target"]),
@@ -13,6 +22,20 @@ _COUNTERS = {
 _QUEUE_WAIT = Histogram(
     "tatara_queue_wait_seconds", "Time from wanting a run to getting its slot.", buckets=(1, 10, 60, 600, 3600, 21600)
 )
+
+_CAUSES = [cause for cause in get_args(Exit.model_fields["cause"].annotation) if cause != "exited"]
+_SERIES: dict[str, list[tuple[str, ...]]] = {
+    "transitions": [(source, edge.target) for edge in EDGES for source in edge.sources],
+    "parks": list(product(ParkReason)),
+    "runs": list(product(AgentKind, ["finished", "replaced", "no-outcome", *_CAUSES])),
+    "merges": list(product([*get_args(MergeResult.model_fields["outcome"].annotation), "error"])),
+    "internal_issues": list(product(AgentKind)),
+    "approval_refused": list(product(Fault)),
+}
+# Prometheus sees no increase in a series that is born at 1, so each restart would hide the first event of every sort.
+for _name, _series in _SERIES.items():
+    for _labels in _series:
+        _COUNTERS[_name].labels(*_labels)
 
 
 def record(metric: str, labels: dict[str, str], amount: float) -> None:

@@ -13,6 +13,7 @@ from temporalio.service import RPCError
 from activities.scope import Scope, Services
 from activities.workflows import Context
 from gateway.errors import refusing
+from gateway.relays.prices import listed_name
 from rules.admission import Expense
 from rules.replies import Refusal, Reply, run_is_over
 from rules.runs import Charge, RunId
@@ -21,8 +22,8 @@ from rules.task.state import TaskState
 from rules.text import one_line
 
 CONTEXT_SECONDS = 1
-TOKENS = Counter("tatara_model_tokens_total", "Tokens that agents used.", ["project", "kind", "type"])
-COST = Counter("tatara_model_cost_usd_total", "What agents' model requests cost.", ["project", "kind"])
+TOKENS = Counter("tatara_model_tokens_total", "Tokens that agents used.", ["project", "kind", "model", "type"])
+COST = Counter("tatara_model_cost_usd_total", "What agents' model requests cost.", ["project", "kind", "model"])
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,6 @@ class Session(Scope):
 
     async def charge(self, charge: Charge) -> None:
         run, spend = self.run, charge.spend
-        COST.labels(run.project, run.kind).inc(spend.usd)
-        for name, amount in spend.model_dump(by_alias=False, exclude={"usd"}).items():
-            TOKENS.labels(run.project, run.kind, name.removesuffix("_tokens")).inc(amount)
         expense = Expense(
             day=f"{datetime.now(UTC):%F}",
             repository=self.task.home or "",
@@ -78,6 +76,10 @@ class Session(Scope):
         await _insisting(lambda: self.workflows.signal(run.task, charged.message, charged))
         self.sessions.forget(run)
         await _insisting(lambda: self.workflows.tell_project(run.project, "spent", expense))
+        model = await asyncio.to_thread(listed_name, charge.model)
+        COST.labels(run.project, run.kind, model).inc(spend.usd)
+        for name, amount in spend.model_dump(by_alias=False, exclude={"usd"}).items():
+            TOKENS.labels(run.project, run.kind, model, name.removesuffix("_tokens")).inc(amount)
 
 
 async def _insisting(call: Callable[[], Awaitable[object]]) -> None:

@@ -15,6 +15,8 @@ from rules.routing import is_echo
 
 MAX_WEBHOOK_MB, MAX_ALERT_MB = 25, 10
 WEBHOOKS = Counter("tatara_webhooks_total", "Webhooks from forges.", ["result"])
+for _result in ("accepted", "ignored", "bad-signature", "bad-payload", "failed"):
+    WEBHOOKS.labels(_result)  # Prometheus sees no increase in a series that is born at 1.
 _ALERTS = TypeAdapter(occasions.AlertGroup)
 
 

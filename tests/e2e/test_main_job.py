@@ -52,7 +52,8 @@ def test_nothing_leaves_before_a_maintainer_approves(team):
     assert "not approved yet" in run.git(people, "push", "origin", "HEAD", check=False).stderr
     assert run.refused("mr_write", action="open", repo=name_of(people), title="Hi") == (409, "approval-required")
     assert len(team.said(issue)) == 2
-    assert 'operator_approval_refused_total{reason="no-maintainer-comment"}' in team.tatara.http.get("/metrics").text
+    counted = team.tatara.http.get("/metrics").text
+    assert float(counted.split('operator_approval_refused_total{reason="no-maintainer-comment"}')[1].split()[0]) > 0
 
 
 def test_an_approval_that_was_rewritten_or_deleted_approves_nothing(team):
