@@ -1,16 +1,18 @@
 """The `tatara` command. Each subcommand imports what it needs only when it runs."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from cli import serving
+from cli import operating, preparing, serving
 
 app = typer.Typer(
     help="Takes a forge issue to merged code.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 
 
@@ -25,5 +27,10 @@ def demo(
     story.demo(auto, live)
 
 
-for command in (serving.up, serving.gateway, serving.worker):
+COMMANDS: list[Callable[..., None]] = [
+    *(preparing.init, preparing.doctor, serving.up),
+    *(operating.tasks, operating.show, operating.logs, operating.park, operating.unpark, operating.run, operating.cost),
+    *(preparing.webhook, preparing.schema, serving.gateway, serving.worker),
+]
+for command in COMMANDS:
     app.command()(command)

@@ -1,11 +1,11 @@
 """The Task API, for people and their scripts."""
 
 import asyncio
-from base64 import urlsafe_b64encode
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Annotated, Literal, cast
 
 from fastapi import APIRouter, Depends, Query, Request
-from pydantic import Base64UrlBytes, TypeAdapter
+from pydantic import TypeAdapter
 from temporalio.client import WorkflowFailureError
 
 from activities.scope import Services
@@ -22,6 +22,7 @@ from rules.occasions import ON_DEMAND, Launched, Occasion
 from rules.replies import Refusal
 from rules.routing import item_at
 from rules.task.events import Switch
+from rules.text import digest
 
 LAUNCH_SECONDS = 10
 NameFilter = Annotated[str | None, Query(pattern=NAME)]
@@ -31,6 +32,24 @@ _SWITCH = TypeAdapter(Switch)
 class TaskList(Fact):
     items: list[Task]
     next: str | None
+
+
+class Transcript(Page):
+    ended: bool
+    """The Task is over, so nothing more will be written."""
+
+
+def _cursor(query: str, token: bytes) -> str:
+    encoded = urlsafe_b64encode(token).decode()
+    return f"{digest(query, encoded)[:8]}.{encoded}"
+
+
+def _page_token(query: str, cursor: str) -> bytes | None:
+    """Temporal answers a damaged token as it does an outage, so a cursor carries a checksum."""
+    checksum, _, encoded = cursor.partition(".")
+    if cursor and checksum != digest(query, encoded)[:8]:
+        raise Refusal(422, "bad-cursor", "The cursor must be the `next` of a page with the same filters.")
+    return urlsafe_b64decode(encoded) or None
 
 
 def _as_it_stands(task: Task, standing: Standing) -> Task:
@@ -67,8 +86,9 @@ def router(services: Services, transcripts: Transcripts) -> APIRouter:
         park_reason: Annotated[ParkReason | None, Query(alias="parkReason")] = None,
         open: bool = False,
         limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-        cursor: Base64UrlBytes | None = None,
+        cursor: str = "",
     ) -> TaskList:
+        """One page of Tasks, without notes, plan or timeline: `{items, next}`. Pass `next` as `cursor`."""
         filters = {
             "Project": project,
             "Repository": repository,
@@ -77,24 +97,30 @@ def router(services: Services, transcripts: Transcripts) -> APIRouter:
             "ParkReason": park_reason,
         }
         query = tasks_query(*([RUNNING] if open else []), **filters)
-        pages = workflows.client.list_workflows(query, page_size=limit, next_page_token=cursor, rpc_timeout=PATIENCE)
+        token = _page_token(query, cursor)
+        pages = workflows.client.list_workflows(query, page_size=limit, next_page_token=token, rpc_timeout=PATIENCE)
         await pages.fetch_next_page()
         standings = [await Standing.of(execution) for execution in pages.current_page or []]
         token = pages.next_page_token
         items = [_as_it_stands(standing.memo.task, standing) for standing in standings]
-        return TaskList(items=items, next=urlsafe_b64encode(token).decode() if token else None)
+        return TaskList(items=items, next=_cursor(query, token) if token else None)
 
     @routes.get("/tasks/{name}")
     async def get_task(name: str) -> Task:
+        """The Task resource."""
         standing = await find(name)
         return _as_it_stands(await workflows.query(name, "status", Task) or standing.memo.task, standing)
 
     @routes.get("/tasks/{name}/transcript")
-    async def transcript(name: str, offset: Annotated[int, Query(ge=0, lt=2**40)] = 0) -> Page:
-        return await asyncio.to_thread(transcripts.read, name, (await find(name)).memo.incarnation, offset)
+    async def transcript(name: str, offset: Annotated[int, Query(ge=0, lt=2**40)] = 0) -> Transcript:
+        """What the Task's agents said and did, from `offset` on: `{lines, offset, ended}`."""
+        standing = await find(name)
+        page = await asyncio.to_thread(transcripts.read, name, standing.memo.incarnation, offset)
+        return Transcript(**dict(page), ended=standing.closed_at is not None)
 
     @routes.post("/tasks/{name}/{switch}")
     async def flip(name: str, switch: Literal["park", "unpark"], request: Request) -> Task:
+        """`park` or `unpark`, with an optional body `{reason}`. Gives the Task as it then stands."""
         reason = parsed(await body_of(request, 1) or b"{}", _SWITCH, "bad-reason")
         if not (await find(name)).alive:
             raise Refusal(409, "task-over", "This Task has ended.")
@@ -114,14 +140,17 @@ def router(services: Services, transcripts: Transcripts) -> APIRouter:
 
     @routes.get("/projects")
     async def projects() -> dict[str, list[str]]:
+        """The names of the Projects."""
         return {"items": list(services.catalog.tenants)}
 
     @routes.get("/projects/{project}/expenses")
     async def expenses(project: str) -> dict[str, list[Expense]]:
+        """The spend of the last 92 days, by day, repository, agent kind and model."""
         return {"items": await workflows.query(names.project_workflow(known(project)), "expenses", list[Expense]) or []}
 
     @routes.post("/projects/{project}/run/{kind}")
     async def run(project: str, kind: str) -> Launched:
+        """Starts scheduled work now: `{task, why_not, pending}`."""
         if kind not in ON_DEMAND:
             raise Refusal(422, "unknown-kind", f"These can be run on demand: {', '.join(ON_DEMAND)}.")
         trigger = await workflows.trigger(Occasion(project=known(project), origin=Origin(kind)))

@@ -1,23 +1,16 @@
 """Liveness, readiness and metrics."""
 
 import asyncio
-from contextlib import suppress
 
 from fastapi import APIRouter, Response
-from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from activities.scope import Services
-from activities.workflows import RUNNING, tasks_query
-from crds.vocabulary import ParkReason, State
-from gateway.errors import FAILURES
+from gateway.stock import Stock
 from rules import names
 from rules.replies import Refusal
 
 PROBE_SECONDS = 3
-# These are read from Temporal, so they are right after a restart and every gateway gives the same. Take the max.
-TASKS = Gauge("tatara_tasks", "Open Tasks by state.", ["state"])
-PARKED = Gauge("tatara_tasks_parked", "Parked Tasks by reason.", ["reason"])
-QUEUE = Gauge("tatara_queue_runs", "Runs that hold a slot or wait for one.", ["project", "status"])
 
 
 def router(services: Services, gateway: bool) -> APIRouter:
@@ -26,6 +19,7 @@ def router(services: Services, gateway: bool) -> APIRouter:
 
     @routes.get("/healthz")
     async def healthz() -> dict[str, bool]:
+        """The process is alive."""
         return {"ok": True}
 
     @routes.get("/readyz")
@@ -41,10 +35,11 @@ def router(services: Services, gateway: bool) -> APIRouter:
 
     @routes.get("/metrics")
     async def metrics() -> Response:
+        """For Prometheus. A worker serves its counters, and a gateway the gauges too."""
+        stock = Stock()
         if gateway:
-            with suppress(*FAILURES):
-                await asyncio.wait_for(_take_stock(services), PROBE_SECONDS)
-        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+            await stock.take(services)
+        return Response(generate_latest() + generate_latest(stock.registry), media_type=CONTENT_TYPE_LATEST)
 
     return routes
 
@@ -56,15 +51,3 @@ def _awaiting_enrolment(services: Services) -> set[str]:
     """
     tenants = services.catalog.tenants.items() if services.settings.runner == "local" else ()
     return {names.repository_workflow(name, repo) for name, tenant in tenants for repo in tenant.policy.repositories}
-
-
-async def _take_stock(services: Services) -> None:
-    workflows = services.workflows
-    for gauge, attribute, values in ((TASKS, "State", State), (PARKED, "ParkReason", ParkReason)):
-        for value in values:
-            counted = await workflows.client.count_workflows(tasks_query(RUNNING, **{attribute: value}))
-            gauge.labels(value).set(counted.count)
-    for project in services.catalog.tenants:
-        queue = await workflows.query(names.project_workflow(project), "queue", dict[str, int]) or {}
-        for status, runs in queue.items():
-            QUEUE.labels(project, status).set(runs)

@@ -1,0 +1,233 @@
+"""`tatara init` and `tatara webhook`: from a repository's address and a token to a configuration that works."""
+
+import os
+import re
+import secrets
+import sys
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import typer
+import yaml
+from pydantic import SecretStr
+
+from cli.views import say
+from config.catalog import ConfigError, Credentials, Tenant
+from config.files import FileSource, parse
+from config.tenants import CREDENTIALS
+from crds.base import GROUP, VERSION, WEB_URL
+from crds.project import Budget
+from crds.repository import plain_address
+from crds.vocabulary import Provider
+from forges.errors import Denied, ForgeError
+from forges.registry import open_setup
+from forges.setup import Setup, guess_provider
+from rules.policy import same_login
+
+SETUP_TOKEN = "TATARA_SETUP_TOKEN"
+"""An administrator's token, since the bot's may not see or add webhooks. A running tatara never reads it."""
+TOKEN_ADVICE = {
+    Provider.GITHUB: "a classic token with the scope `repo`",
+    Provider.GITLAB: "an access token with the scope `api`",
+    Provider.GITEA: "a token with write:repository, write:issue, read:user and read:organization",
+}
+_TEMPLATE = """\
+# Edits apply without a restart. Secrets come from the environment: keep them out of this file.
+apiVersion: {api}
+kind: Project
+metadata: {{name: {project}}}
+spec:
+  scm:
+    provider: {provider}
+    url: {address}
+    owner: {owner}
+    botLogin: {bot}
+    # Only they can approve a plan.
+    maintainerLogins: {maintainers}
+    # Only they and the maintainers are listened to. An empty list would admit everyone.
+    reporterLogins: {maintainers}
+    # A maintainer who mentions the bot on someone else's issue admits it.
+    admitOnMention: true
+    # `all`, or `labeledOrMentioned`: only what has the label `tatara` or mentions the bot.
+    issueReactionScope: {scope}
+    prReactionScope: {scope}
+  budget: {{perTaskUsd: {budget.per_task_usd:g}, perDayUsd: {budget.per_day_usd:g}}}
+---
+apiVersion: {api}
+kind: Repository
+metadata: {{name: {repository}}}
+spec:
+  projectRef: {project}
+  url: {url}
+"""
+
+
+async def init(
+    given: str, path: Path, provider: Provider | None, maintainers: list[str], gateway: str | None, force: bool
+) -> None:
+    replace = force or _may_replace(path)
+    provider, address, url = await _locate(given.strip(), provider)
+    to_export = _ask_for_token(provider)
+    found = {field: os.environ.get(variable, "").strip() for field, (_, variable) in CREDENTIALS.items()}
+    credentials = Credentials(**{field: SecretStr(value) for field, value in found.items() if value})
+    try:
+        async with open_setup(provider, address, url, credentials) as setup:
+            bot, info = await setup.forge.whoami(), await setup.forge.info()
+            if not await setup.may_push():
+                raise ConfigError(f"{bot} may not write to {url}. Give it write access, and run this again.")
+            maintainers = [login.removeprefix("@") for login in maintainers] or sorted(await setup.writers())
+    except ForgeError as error:
+        advice = f"\nCheck the address, and that TATARA_SCM_TOKEN is {TOKEN_ADVICE[provider]}."
+        raise ConfigError(f"Cannot read {url}: {error}{advice if isinstance(error, Denied) else ''}") from None
+    if not (maintainers := [login for login in maintainers if not same_login(login, bot)]):
+        raise ConfigError(
+            f"The token belongs to {bot}, and nobody else can write to {url}. What the bot's account writes never "
+            f"approves anything, so tatara needs an account of its own:\n"
+            f"  1. Create an account, such as tatara-bot, on {address}.\n"
+            f"  2. Give it write access to the repository.\n"
+            f"  3. Signed in as that account, create {TOKEN_ADVICE[provider]}.\n"
+            f"  4. Set TATARA_SCM_TOKEN to it, and run this again.\n"
+            f"If {bot} is that account already, name who may approve with --maintainer LOGIN."
+        )
+
+    owner, _, name = url.removeprefix(f"{address}/").rpartition("/")
+    words = {"project": _name(owner), "repository": _name(name), "owner": owner, "address": address, "url": url}
+    text = _TEMPLATE.format(
+        **{key: _flow(value) for key, value in {**words, "maintainers": maintainers}.items()},
+        bot=_flow(bot),
+        api=f"{GROUP}/{VERSION}",
+        provider=provider,
+        scope="all" if info.private else "labeledOrMentioned",
+        budget=Budget(),
+    )
+    parse(text.encode(), str(path))
+    _write(path, text, replace)
+    say(f"Wrote {path}. The bot is {bot}. These can approve: {', '.join(maintainers)}.", "bold")
+
+    if gateway is None and sys.stdin.isatty():
+        say("A webhook makes tatara answer at once. Without one, it looks for news every 30 seconds.")
+        gateway = typer.prompt("Where can the forge reach the gateway? (Enter for no webhook)", "", show_default=False)
+    if gateway:
+        await register_webhooks(path, gateway)
+    to_export += [] if os.environ.get("ANTHROPIC_API_KEY") else ["ANTHROPIC_API_KEY"]
+    flag = "" if path == Path("tatara.yaml") else f" --config {path}"
+    say(
+        "\n  ".join(
+            ["\nNext:", *(f"export {name}=..." for name in to_export), f"tatara doctor{flag}", f"tatara up{flag}"]
+        )
+    )
+    say("Then open an issue." if info.private else f"Then open an issue that mentions @{bot.removesuffix('[bot]')}.")
+
+
+def _may_replace(path: Path) -> bool:
+    if not path.exists():
+        return False
+    if sys.stdin.isatty() and typer.confirm(f"{path} exists. Replace it?"):
+        return True
+    raise ConfigError(f"{path} exists, and was left alone. Pass --force to replace it, or another --config.")
+
+
+def _write(path: Path, text: str, replace: bool) -> None:
+    try:
+        with path.open("w" if replace else "x") as file:
+            file.write(text)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+async def _locate(given: str, provider: Provider | None) -> tuple[Provider, str, str]:
+    """The kind of forge, its address, and the repository's page."""
+    # People also copy the address of a page inside the repository, or leave the scheme out.
+    given = given if re.match(r"[^/]*:(//|\D)", given) else f"https://{given}"
+    given = re.sub(
+        r"(//[^/]+(?:/[^/]+){2,}?)/(?:-|issues|pulls?|tree|blob|src)(?:/.*)?$", r"\1", re.split("[?#]", given)[0]
+    )
+    try:
+        url = re.sub("^ssh:", "https:", plain_address(given))
+        root = f"{urlsplit(url).scheme}://{urlsplit(url).netloc}"
+        if not re.match(WEB_URL, root):
+            raise ValueError("expected an address such as https://github.com/acme/api")
+    except ValueError as error:
+        raise ConfigError(f"Give the repository's whole address: {error}.") from None
+    guess = await guess_provider(url)
+    if guess and provider in (None, guess[0]):
+        return *guess, url
+    if not provider:
+        raise ConfigError(
+            f"No GitHub, GitLab or Gitea answers at {root}. Give the repository's web address, or pass --provider."
+        )
+    return provider, root if provider is Provider.GITLAB else url.rsplit("/", 2)[0], url
+
+
+def _ask_for_token(provider: Provider) -> list[str]:
+    """Gives the variables that the user has yet to set for themselves."""
+    if any(os.environ.get(variable, "").strip() for variable in ("TATARA_SCM_TOKEN", "TATARA_APP_ID")):
+        return []
+    what = f"{TOKEN_ADVICE[provider]}, from an account for the bot that has write access"
+    if not sys.stdin.isatty():
+        raise ConfigError(f"Set TATARA_SCM_TOKEN to {what}.")
+    os.environ["TATARA_SCM_TOKEN"] = typer.prompt(f"Paste {what}", hide_input=True)
+    return ["TATARA_SCM_TOKEN"]
+
+
+def _name(text: str) -> str:
+    return re.sub("[^a-z0-9]+", "-", text.lower())[:63].strip("-") or "default"
+
+
+def _flow(value: object) -> str:
+    """A value as YAML on one line, quoted where it has to be."""
+    return yaml.safe_dump([value], default_flow_style=True, width=10**6).strip()[1:-1]
+
+
+def setup_of(tenant: Tenant, repo: str, credentials: Credentials | None = None) -> AbstractAsyncContextManager[Setup]:
+    scm = tenant.policy.spec.scm
+    return open_setup(scm.provider, scm.address, tenant.policy.repository(repo).url, credentials or tenant.credentials)
+
+
+def administrator(tenants: Mapping[str, Tenant]) -> Credentials | None:
+    """None where there are several forges, since one's token must never be sent to another."""
+    token = os.environ.get(SETUP_TOKEN, "").strip()
+    one_forge = len({tenant.policy.spec.scm.address.lower() for tenant in tenants.values()}) == 1
+    return Credentials(token=SecretStr(token)) if token and one_forge else None
+
+
+async def register_webhooks(path: Path, gateway: str) -> None:
+    gateway = re.sub("/webhooks(/[^/]*)?$", "", gateway.strip().rstrip("/"))
+    again = f"Then run `tatara webhook {gateway}`."
+    if not re.match(WEB_URL, gateway):
+        raise ConfigError("No webhook was added. Run `tatara webhook URL`, with a URL like https://tatara.example.com.")
+    if sys.stdin.isatty():
+        _ask_for_webhook_secrets(await FileSource(path).load())
+    tenants = await FileSource(path).load()
+    for project, tenant in tenants.items():
+        url, secret = f"{gateway}/webhooks/{project}", tenant.credentials.webhook_secret
+        if not secret:
+            raise ConfigError(f"No webhook was added. Set {secret_source(tenant)} to a long random value. {again}")
+        for repo in tenant.policy.repositories:
+            try:
+                async with setup_of(tenant, repo, administrator(tenants)) as setup:
+                    if any(hook.url == url for hook in await setup.webhooks()):
+                        say(f"{repo} already sends to {url}. To change its secret, delete it on the forge first.")
+                    else:
+                        await setup.add_webhook(url, secret.get_secret_value())
+                        say(f"{repo} now sends its events to {url}.")
+            except ForgeError as error:
+                fix = f"Set {SETUP_TOKEN} to an administrator's token." if isinstance(error, Denied) else "See to that."
+                raise ConfigError(f"No webhook was added to {repo}: {error}\n{fix} {again}") from None
+
+
+def secret_source(tenant: Tenant) -> str:
+    name = tenant.policy.spec.scm_secret_ref
+    return f"`webhookSecret` in the Secret {name}" if name else "TATARA_WEBHOOK_SECRET"
+
+
+def _ask_for_webhook_secrets(tenants: Mapping[str, Tenant]) -> None:
+    if not os.environ.get(SETUP_TOKEN):
+        question = "Paste a token of the repository's administrator. It is not kept (Enter to use the bot's)"
+        os.environ[SETUP_TOKEN] = typer.prompt(question, "", hide_input=True, show_default=False)
+    if any(not (each.credentials.webhook_secret or each.policy.spec.scm_secret_ref) for each in tenants.values()):
+        secret = os.environ["TATARA_WEBHOOK_SECRET"] = secrets.token_hex(24)
+        say("The webhook's secret is shown only now. Set it wherever tatara runs:")
+        say(f"  export TATARA_WEBHOOK_SECRET={secret}")

@@ -1,0 +1,74 @@
+"""The commands that set an installation up. Each imports what it needs, so that `tatara --help` stays quick."""
+
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from cli.operating import AsJson
+from cli.serving import Config, NoSandbox
+from crds.vocabulary import Provider
+
+T = TypeVar("T")
+_ADDRESS = "The address at which the forge reaches the gateway, such as https://tatara.example.com."
+
+
+def _carry_out(work: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+
+    from cli.client import fail
+    from config.catalog import ConfigError
+
+    try:
+        # Under asyncio.run, Ctrl-C would not interrupt a prompt.
+        return asyncio.new_event_loop().run_until_complete(work)
+    except ConfigError as error:
+        fail(str(error))
+
+
+def _config_path(flag: Path | None) -> Path:
+    from cli.client import settings_from
+
+    return settings_from(config=flag).config
+
+
+def init(
+    repo_url: Annotated[str, typer.Argument(help="The repository's web, HTTPS or SSH address.")],
+    config: Config = None,
+    provider: Annotated[Provider | None, typer.Option(help="The kind of forge, if it cannot be recognised.")] = None,
+    maintainer: Annotated[
+        list[str] | None, typer.Option(help="Who may approve. Repeatable.", show_default="all with write access")
+    ] = None,
+    webhook: Annotated[str | None, typer.Option(metavar="URL", help=f"Register a webhook. {_ADDRESS}")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a configuration for a repository, with TATARA_SCM_TOKEN as the bot's token."""
+    from cli import enrolling
+
+    _carry_out(enrolling.init(repo_url, _config_path(config), provider, maintainer or [], webhook, force))
+
+
+def webhook(url: Annotated[str, typer.Argument(help=_ADDRESS)], config: Config = None) -> None:
+    """Register the webhook of every Repository, with an administrator's TATARA_SETUP_TOKEN."""
+    from cli import enrolling
+
+    _carry_out(enrolling.register_webhooks(_config_path(config), url))
+
+
+def doctor(config: Config = None, no_sandbox: NoSandbox = False, as_json: AsJson = False) -> None:
+    """Check everything that tatara needs, and say how to fix what is wrong."""
+    from cli import checks
+    from cli.client import settings_from
+
+    findings = _carry_out(checks.examine(settings_from(config=config, sandbox=False if no_sandbox else None)))
+    checks.report(findings, as_json)
+    raise typer.Exit(any(finding.result == "fail" for finding in findings))
+
+
+def schema() -> None:
+    """Print the configuration's JSON Schema, for editors."""
+    from cli import views
+    from config.schema import json_schema
+
+    views.as_json(json_schema())

@@ -1,0 +1,139 @@
+"""What the commands print. Whatever a forge or an agent wrote is shown as text, and commands no terminal."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from rules.text import cut, printable
+
+Json = Any
+SPEND = {
+    "usd": "USD",
+    "inputTokens": "Input",
+    "outputTokens": "Output",
+    "cacheReadTokens": "Cache read",
+    "cacheWriteTokens": "Cache write",
+}
+_LINE_STYLES = {"tool": ("> ", "cyan"), "result": ("  ", "dim"), "notice": ("! ", "yellow")}
+
+
+def console() -> Console:
+    # In a pipe nothing wraps, so that grep gets whole rows.
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 2000)
+
+
+def plain(value: object, style: str = "") -> Text:
+    return Text(printable(str(value or "")), style)
+
+
+def say(text: str, style: str = "") -> None:
+    console().print(plain(text, style), soft_wrap=True)
+
+
+def as_json(value: Json, indent: int | None = 2) -> None:
+    print(json.dumps(value, indent=indent), flush=True)
+
+
+def table(headers: Sequence[str | Column], rows: Iterable[Sequence[object]], indent: int = 0) -> None:
+    columns = [Column(header, overflow="fold") if isinstance(header, str) else header for header in headers]
+    grid = Table(*columns, box=None, pad_edge=False, show_header=any(column.header for column in columns))
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    console().print(Padding.indent(grid, indent))
+
+
+def _state(status: Json) -> Text:
+    if reason := status["parkReason"]:
+        return plain(f"{status['state']} ({reason})", "yellow")
+    ended = {"done": "green", "rejected": "dim"}.get(status["state"])
+    return plain(f"{status['state']} ({status['stateReason']})", ended) if ended else plain(status["state"], "cyan")
+
+
+def _age(started: str) -> str:
+    seconds = max(0, (datetime.now(UTC) - datetime.fromisoformat(started)).total_seconds())
+    size, unit = next(pair for pair in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")) if seconds + 1 >= pair[0])
+    return f"{round(seconds) // size}{unit}"
+
+
+def _local(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%b %d %H:%M:%S}"
+
+
+def tasks(items: list[Json]) -> None:
+    def row(task: Json) -> list[object]:
+        status = task["status"]
+        title = cut(task["spec"]["title"] or task["spec"]["kind"], 50, "…")
+        usd, age = f"{status['spend']['usd']:.2f}", _age(status["startedAt"])
+        return [task["metadata"]["name"], title, _state(status), age, usd, status["waitingFor"]]
+
+    numbers = [Column(header, justify="right", no_wrap=True) for header in ("Age", "USD")]
+    table([Column("Task", no_wrap=True), "Title", "State", *numbers, "Now"], map(row, items))
+
+
+def standing(task: Json) -> None:
+    console().print(plain(task["metadata"]["name"], "bold"), _state(task["status"]), soft_wrap=True)
+    say(task["status"]["waitingFor"])
+
+
+def _section(heading: str, rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        say(f"\n{heading}", "bold")
+        table([""] * len(rows[0]), rows, indent=2)
+
+
+def _approval(issue: Json) -> str:
+    if not (approval := issue["approval"]):
+        return "not approved"
+    if approval["auto"]:
+        return "approved automatically"
+    return f'approved by {approval["login"]} on {_local(approval["createdAt"])}: "{approval["phrase"]}"'
+
+
+def _evidence(mr: Json) -> str:
+    reviewed = f"reviewed at {mr['reviewedSha'][:10]}" if mr["reviewedSha"] else "not reviewed"
+    holder = ", a person holds the branch" if mr["ownership"] == "external" else ""
+    return f"head {mr['headSha'][:10]}, {reviewed}, CI {mr['ci'] or 'not read yet'}{holder}"
+
+
+def task(task: Json, all_notes: bool) -> None:
+    spec, status, spend = task["spec"], task["status"], task["status"]["spend"]
+    say(spec["title"] or spec["kind"], "bold")
+    standing(task)
+    tokens = sum(spend[key] for key in SPEND if key != "usd")
+    say(f"Kind: {spec['kind']}. Runs: {status['runs']}. Spent: ${spend['usd']:.2f} on {tokens:,} tokens.", "dim")
+    _section("Issues", [[f"{i['url']} ({i['state']})\n{_approval(i)}"] for i in status["issues"]])
+    _section("Merge requests", [[f"{mr['url']} ({mr['state']})\n{_evidence(mr)}"] for mr in status["mergeRequests"]])
+    plans = [note["body"] for note in status["notes"] if note["kind"] == "plan"]
+    if plan := status["plan"] or (plans[-1] if plans else ""):
+        _section("Approved plan" if status["plan"] else "Proposed plan", [[plan]])
+    _section("Timeline", [[plain(_local(moment["at"]), "dim"), moment["text"]] for moment in status["timeline"]])
+    if all_notes:
+        _section("Notes", [[f"{_local(n['at'])}\n{n['kind']} by {n['author']}", n["body"]] for n in status["notes"]])
+
+
+def transcript(lines: list[Json], run: int | None) -> int | None:
+    """`run` is the one whose heading was printed last, here and in the result."""
+    out = console()
+    for line in lines:
+        if line["run"] != run:
+            run = line["run"]
+            out.print(plain(f"── run {run}: {line['agent']} agent", "bold"))
+        prefix, style = _LINE_STYLES.get(line["kind"], ("", ""))
+        out.print(plain(prefix + line["text"].rstrip().replace("\n", "\n" + " " * len(prefix)), style), soft_wrap=True)
+    return run
+
+
+def cost(keys: Sequence[str], rows: list[Json], total: Json) -> None:
+    def figures(spend: Json) -> list[str]:
+        return [f"{spend[key]:,.2f}" if key == "usd" else f"{spend[key]:,}" for key in SPEND]
+
+    body: list[Sequence[object]] = [[*(row[key] or "-" for key in keys), *figures(row)] for row in rows]
+    body.append([plain(cell, "bold") for cell in ("Total", *[""] * (len(keys) - 1), *figures(total))])
+    table([*map(str.capitalize, keys), *(Column(header, justify="right") for header in SPEND.values())], body)
