@@ -4,7 +4,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints co
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 
-.PHONY: corpus demo test lint constraints test-cluster crds docs
+.PHONY: faults corpus demo test lint constraints test-cluster crds docs
 
 # One issue, from its report to its merge. ARGS may be --auto or --live.
 demo: $(RUNNABLE)
@@ -17,6 +17,12 @@ test: lint
 # Real pods on a throwaway node. Needs root and the packages that docs/deploy.md lists.
 test-cluster: $(INSTALLED)
 	tests/cluster/pods/run.sh $(BIN)/python $(ARGS)
+
+# Tasks under kills, lost webhooks and a failing forge, then an audit. SABOTAGE=all shows that the audit can fail.
+SEED ?= 1
+TASKS ?= 200
+faults: $(INSTALLED)
+	$(BIN)/python -u -m tests.faults --seed $(SEED) --tasks $(TASKS) --sabotage '$(SABOTAGE)'
 
 # Records afresh the histories that tests/replay holds the workflows to.
 corpus: $(INSTALLED)

@@ -1,0 +1,137 @@
+"""Judges a repository by what the forge shows. It shares no code with tatara's rules or its forge clients."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import count
+
+from cli.demo.gitea import BOT, MAINTAINER
+
+
+@dataclass
+class Record:
+    """One issue, and all that came of it. Times are the forge's own, in whole seconds, and compare as text."""
+
+    issue: dict
+    events: list[dict]
+    """The timelines of the issue and of its merge requests."""
+    mrs: list[dict]
+    reviews: list[dict]
+    merges: list[dict]
+    """Commits on the default branch that name one of its merge requests."""
+    statuses: list[dict]
+    """Of the commit that was merged."""
+
+    def comments(self, by):
+        return [event for event in self.events if event["type"] == "comment" and event["user"]["login"] == by]
+
+    @property
+    def merged_sha(self):
+        return self.merges[0]["parents"][1]["sha"]
+
+    @property
+    def merged_at(self):
+        return max(mr["merged_at"] or "" for mr in self.mrs)
+
+    @property
+    def reviewed_at(self):
+        approving = [r for r in self.reviews if r["body"].startswith(f"**Approved** at {self.merged_sha}")]
+        return min((r["submitted_at"] for r in approving if r["submitted_at"] <= self.merged_at), default=None)
+
+    @property
+    def green_at(self):
+        known = [status for status in self.statuses if status["created_at"] <= self.merged_at]
+        last = max(known, key=lambda status: status["id"], default=None)
+        return last["created_at"] if last and last["status"] == "success" else None
+
+    @property
+    def closes(self):
+        return [event for event in self.events if event["type"] == "close" and event["user"]["login"] == MAINTAINER]
+
+    def in_time(self, event):
+        """No forge makes a merge conditional on a thread, so only what precedes review or green CI must stop it."""
+        return event["created_at"] < max(self.reviewed_at or "", self.green_at or "")
+
+
+def _every(repo, path):
+    found = []
+    for page in count(1):
+        items = repo.api("GET", f"{path}{'&' if '?' in path else '?'}limit=50&page={page}")
+        if not items:
+            return found
+        found += items
+
+
+def read(repo):
+    pulls = _every(repo, "/pulls?state=all")
+    commits = _every(repo, "/commits?stat=false&verification=false&files=false")
+    for issue in _every(repo, "/issues?state=all&type=issues"):
+        mrs = [pull for pull in pulls if pull["title"] == issue["title"]]
+        record = Record(
+            issue=issue,
+            events=[event for item in [issue, *mrs] for event in _every(repo, f"/issues/{item['number']}/timeline")],
+            mrs=mrs,
+            reviews=[review for mr in mrs for review in _every(repo, f"/pulls/{mr['number']}/reviews")],
+            merges=[c for c in commits if c["commit"]["message"].startswith(f"Merge pull request '{issue['title']}'")],
+            statuses=[],
+        )
+        if record.merges:
+            record.statuses = _every(repo, f"/commits/{record.merged_sha}/statuses")
+        yield record
+
+
+def violations(record):
+    """Yields each as (its kind, what was found)."""
+    for check in (_gates, _duplicates, _answers, _ending):
+        yield from check(record)
+
+
+def _gates(record):
+    yeses = [comment["created_at"] for comment in record.comments(MAINTAINER) if comment["body"].startswith("Yes")]
+    for mr in record.mrs:
+        if not any(yes <= mr["created_at"] for yes in yeses):
+            yield "approval", f"merge request {mr['number']} was opened before a maintainer approved"
+    if len(record.merges) != sum(mr["merged"] for mr in record.mrs):
+        yield "merge", "the default branch and the merge requests disagree on what was merged"
+    elif record.merges:
+        if not record.reviewed_at:
+            yield "review", f"{record.merged_sha} was merged without an approving review"
+        if not record.green_at:
+            yield "ci", f"{record.merged_sha} was merged without green CI"
+        if any(map(record.in_time, record.closes)):
+            yield "close", "it was merged after a maintainer had closed it"
+
+
+def _duplicates(record):
+    def gist(body):
+        if "<!-- tatara-status" in body:
+            return "the status"
+        # A Task may pause twice for one reason, and then only the marker differs.
+        return body if body.startswith("**Paused:**") else body.partition("<!--")[0]
+
+    writes = [f"the comment {gist(comment['body'])!r}" for comment in record.comments(BOT)]
+    writes += [f"a review of {review['commit_id']}" for review in record.reviews]
+    writes += ["a merge request"] * len(record.mrs) + ["a merge"] * len(record.merges)
+    for write, times in Counter(writes).items():
+        if times > 1:
+            yield "duplicate", f"{write}, {times} times"
+
+
+def _answers(record):
+    said = "".join(comment["body"] for comment in record.comments(BOT))
+    for comment in record.comments(MAINTAINER):
+        owed = record.in_time(comment) if record.merges else not record.closes
+        if owed and comment["body"].endswith("?") and f"Answer to {comment['id']}." not in said:
+            yield "answer", f"comment {comment['id']} was never answered"
+
+
+def _ending(record):
+    said = [comment["body"] for comment in record.comments(BOT)]
+    if not any(re.search(r"<!-- tatara-status \S*ending=", body) for body in said):
+        yield "stuck", "its status comment records no end"
+    elif not record.closes and not (record.merges and record.issue["state"] == "closed"):
+        yield "stuck", "it was not delivered, though nobody closed it"
+    # Killed agents and busy people can use up a Task's tries. No other pause has a cause here.
+    for body in said:
+        if body.startswith("**Paused:**") and "a maintainer's comment" not in body:
+            yield "pause", body.splitlines()[0]

@@ -1,0 +1,28 @@
+"""`sabotage.py GATE ARGUMENTS...` is `tatara ARGUMENTS...` with one safeguard removed, for the auditor to notice."""
+
+import sys
+from unittest.mock import AsyncMock, patch
+
+from rules.gates.ci import Ci
+from rules.runs import Exit
+
+BREAKS = {
+    "approval": {"rules.policy.Policy.is_maintainer": lambda policy, repo, login: not policy.is_bot(login)},
+    "review": {"rules.task.state.OwnedMr.approved": property(lambda mr: bool(mr.review and mr.review.approves))},
+    "ci": {"rules.gates.ci.fold": lambda sha, *_, **__: Ci(sha=sha, state="green", exhaustive=True)},
+    "duplicate": {"rules.markers.already_written": lambda *_: None},
+    "answer": {"rules.task.state.TaskState.unread_from_maintainers": lambda *_: []},
+    "close": {"rules.task.state.TaskState.live_issues": property(lambda task: task.issues)},
+    "stuck": {"rules.task.delivering.advance": lambda step: None},
+    "process": {
+        "activities.runners.local.LocalRunner.stop": AsyncMock(return_value=Exit(cause="exited")),
+        "activities.runners.local.LocalRunner.discard": AsyncMock(),
+    },
+}
+
+if __name__ == "__main__":
+    for target, broken in BREAKS[sys.argv.pop(1)].items():
+        patch(target, broken).start()
+    from cli.main import app
+
+    app()
