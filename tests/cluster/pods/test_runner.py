@@ -11,11 +11,21 @@ from crds.agent import Agent
 from rules.runs import Exit, RunId
 from tests.cluster.control_plane import run
 from tests.cluster.pods.conftest import NODE
+from tests.e2e.installation import eventually
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_workers(node):
+    """They would collect these runs, which no Task owns."""
+    node.kubectl("scale", "deployment/tatara-worker", "--replicas=0")
+    node.kubectl("rollout", "status", "statefulset/tatara-temporal", "--timeout=120s")
+    eventually(lambda: not node.get("pods", "--selector=app.kubernetes.io/component=worker"), seconds=90)
+    yield
+    node.kubectl("scale", "deployment/tatara-worker", "--replicas=2")
 
 
 @pytest.fixture
 async def runner(node, settings, monkeypatch):
-    node.kubectl("rollout", "status", "statefulset/tatara-temporal", "--timeout=120s")
     monkeypatch.setenv("KUBECONFIG", str(node.account("tatara-worker")))
     runner = KubernetesRunner(settings)
     yield runner
