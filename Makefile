@@ -28,6 +28,12 @@ faults: $(INSTALLED)
 corpus: $(INSTALLED)
 	$(BIN)/pytest tests/replay/record.py $(ARGS)
 
+# Takes about an hour, most of it opening 10,000 issues. docs/performance.md has the single commands.
+bench: $(INSTALLED)
+	$(BIN)/python -m bench.delivery
+	$(BIN)/python -m bench.relays
+	$(BIN)/python -m bench.scale
+
 crds: $(INSTALLED)
 	$(BIN)/python -m crds.manifests > deploy/chart/crds/tatara.yaml
 

@@ -1,0 +1,169 @@
+"""Many Tasks, long threads and bursts: `python -m bench.scale [webhooks|parked|burst|thread|repositories] [SIZE]`."""
+
+import asyncio
+import hmac
+import json
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+
+import httpx
+from temporalio.client import Client
+
+from bench.rig import running
+from tests.e2e.installation import eventually
+from tests.e2e.team import WEBHOOK_SECRET, name_of
+
+AT_ONCE = 16
+
+
+def in_parallel(action, items):
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(action, items))
+
+
+def open_parked(people, count):
+    label = people.api("POST", "/labels", name="tatara-parked", color="6e7781")["id"]
+    return in_parallel(lambda _: people.api("POST", "/issues", title="Later", labels=[label])["number"], range(count))
+
+
+def counted(rig, query):
+    async def count():
+        return (await (await Client.connect(rig.tatara.temporal)).count_workflows(query)).count
+
+    return asyncio.run(count())
+
+
+def await_tasks(rig, team, count, *clauses):
+    query = " AND ".join([f"TataraProject = '{team.name}'", "ExecutionStatus = 'Running'", *clauses])
+    eventually(lambda: time.sleep(1) or counted(rig, query) >= count, f"{count} Tasks", seconds=3600)
+
+
+async def per_second(send, count):
+    async def sender(share):
+        for index in range(share, count, AT_ONCE):
+            await send(index)
+
+    began = time.perf_counter()
+    await asyncio.gather(*map(sender, range(AT_ONCE)))
+    return count / (time.perf_counter() - began)
+
+
+def webhooks(rig, size=600):
+    """Signed webhooks for 50 parked Tasks, against the same signals sent to the same Tasks with the bare SDK."""
+    team = rig.team()
+    repo, numbers = name_of(team.people), open_parked(team.people, 50)
+    await_tasks(rig, team, len(numbers), "TataraParkReason = 'backlog-sweep'")
+    about = {"action": "edited", "repository": team.people.api("GET", ""), "sender": {"login": "maintainer", "id": 1}}
+    bodies = [json.dumps(about | {"issue": team.people.api("GET", f"/issues/{n}")}).encode() for n in numbers]
+
+    async def measure():
+        temporal = await Client.connect(rig.tatara.temporal)
+        clients = [httpx.AsyncClient(base_url=rig.tatara.url, trust_env=False, verify=False) for _ in range(AT_ONCE)]
+
+        async def hook(index):
+            body = bodies[index % len(bodies)]
+            signature = hmac.new(WEBHOOK_SECRET.encode(), body, "sha256").hexdigest()
+            headers = {"X-Gitea-Event": "issues", "X-Gitea-Signature": signature}
+            reply = await clients[index % AT_ONCE].post(f"/webhooks/{team.name}", content=body, headers=headers)
+            assert reply.json() == {"events": 1}
+
+        async def signal(index):
+            number = numbers[index % len(numbers)]
+            hint = {"repo": repo, "ref": {"repo": repo, "number": number}}
+            await temporal.get_workflow_handle(f"{repo}-issue-{number}").signal("forge_event", hint)
+
+        rates = {hook: [], signal: []}
+        for send in [hook, signal] * 3:
+            rates[send].append(await per_second(send, size))
+            await asyncio.sleep(3)
+        return median(rates[hook]), median(rates[signal])
+
+    ours, bare = asyncio.run(measure())
+    print(f"Webhooks accepted: {ours:.0f}/s against {bare:.0f} bare signals/s, {ours / bare:.0%} (target 80%)")
+
+
+def wake(rig, team, number):
+    began = time.perf_counter()
+    team.people.api("POST", f"/issues/{number}/comments", body="Now, please.", by="writer")
+    task = f"{name_of(team.people)}-issue-{number}"
+    started, _ = rig.when(task, "started")
+    team.wait(task, parkReason="awaiting-human")
+    return started - began
+
+
+def parked(rig, size=10_000):
+    few, many = (rig.team(project={"scm": {"sweepSeconds": 10}}) for _ in range(2))
+    numbers = open_parked(few.people, 10)
+    await_tasks(rig, few, 10)
+    among_few = median(wake(rig, few, number) for number in numbers[:6])
+    began, numbers = time.perf_counter(), open_parked(many.people, size)
+    await_tasks(rig, many, size, "TataraParkReason = 'backlog-sweep'")
+    print(f"{size} parked Tasks: started in {time.perf_counter() - began:.0f} s")
+
+    def calls_in(seconds):
+        before = rig.forge_calls(many)
+        time.sleep(seconds)
+        return rig.forge_calls(many) - before
+
+    eventually(lambda: calls_in(11) <= 2, "the sweep has passed the last new issue", seconds=900)
+    print(f"  forge calls in three sweeps' time: {calls_in(30):.0f}")
+    print(f"  gateway and worker: {rig.megabytes:.0f} MB (target 400)")
+    among_many = median(wake(rig, many, number) for number in numbers[:6])
+    print(f"  waking one: {among_many:.2f} s against {among_few:.2f} s among 10, {among_many / among_few:.2f} times")
+    began = time.perf_counter()
+    many.tasks()
+    print(f"  listing a page of them: {time.perf_counter() - began:.2f} s")
+
+
+def burst(rig, size=1000):
+    """The agents never finish, so the limit shows in how many have started."""
+    for count in (size // 10, size):
+        team = rig.team(project={"agent": {"command": ["sleep", "3600"]}})
+        began, cpu = time.perf_counter(), sum(rig.process.cpu_times()[:2])
+        in_parallel(lambda _, people=team.people: people.open_issue(), range(count))
+        await_tasks(rig, team, count)
+        queued = f'tatara_queue_runs{{project="{team.name}",status="waiting"}} {count - 3}.0'
+        eventually(lambda line=queued: time.sleep(1) or line in rig.tatara.http.get("/metrics").text, queued, 900)
+        seconds, cpu = time.perf_counter() - began, sum(rig.process.cpu_times()[:2]) - cpu
+        started = counted(rig, f"TataraProject = '{team.name}' AND TataraState = 'refined'")
+        print(
+            f"{count} issues at once: queued in {seconds:.0f} s, {cpu / count * 1000:.0f} ms of CPU each, {started} runs"
+        )
+
+
+def thread(rig, size=2000):
+    team = rig.team()
+    for count, number in zip((10, size // 10, size), open_parked(team.people, 3), strict=True):
+        task = f"{name_of(team.people)}-issue-{number}"
+        team.wait(task, parkReason="backlog-sweep")
+        rig.tatara.http.post(f"/api/tasks/{task}/park")
+        for _ in range(count):
+            team.people.api("POST", f"/issues/{number}/comments", body="Some words. " * 40, by="writer")
+        time.sleep(3)
+        began = time.perf_counter()
+        rig.tatara.http.post(f"/api/tasks/{task}/unpark")
+        seconds = rig.when(task, "started")[0] - began
+        team.wait(task, parkReason="awaiting-human")
+        state = json.loads(team.temporal("workflow", "query", "-w", task, "--name", "context", "-o", "json"))
+        kilobytes = len(json.dumps(state["queryResult"][0]["task"])) / 1000
+        print(f"{count} comments: agent started in {seconds:.2f} s; state {kilobytes:.1f} KB; {rig.megabytes:.0f} MB")
+
+
+def repositories(rig, size=100):
+    for count in (size // 10, size):
+        repos = in_parallel(lambda _: rig.site.new_repo(), range(count))
+        team = rig.team(*repos, project={"scm": {"sweepSeconds": 10}})
+        first, second = open_parked(team.people, 2)
+        await_tasks(rig, team, 2)
+        wake(rig, team, first)
+        seconds = wake(rig, team, second)
+        print(f"{count} repositories: agent started in {seconds:.2f} s; {rig.megabytes:.0f} MB")
+
+
+if __name__ == "__main__":
+    measures = {measure.__name__: measure for measure in (webhooks, parked, burst, thread, repositories)}
+    for name in sys.argv[1:2] or measures:
+        with running() as rig:
+            measures[name](rig, *map(int, sys.argv[2:]))

@@ -1,0 +1,146 @@
+"""An agent in the real sandbox tries what it must not do, against this test's own forge, Temporal and gateway."""
+
+import json
+import shlex
+
+from cli.demo.model import Reply, scripted_model
+from tests.agent.stand_in import needs_namespaces
+from tests.e2e.installation import ADMIN_TOKEN, eventually
+from tests.e2e.team import WEBHOOK_SECRET, name_of
+from tests.forges.people import BOT, MAINTAINER
+
+pytestmark = needs_namespaces
+
+MODEL_KEY, BUILD_SECRET = "model-key-of-the-tests", "build-secret-of-the-tests"
+OBEY = """
+echo "$TATARA_TOKEN" > token
+until [ -e quit ]; do
+  if [ -e order ]; then sh order 3>&1 > draft 2>&1; rm order; mv draft answer; else sleep 0.02; fi
+done
+rm quit token
+"""
+
+
+class Inside:
+    """A shell in a Task's sandbox, driven through files in its workspace."""
+
+    def __init__(self, team, issue):
+        self.task = team.task_of(issue)
+        self.work = team.tatara.folder / f"data/workspaces/{self.task}.1/writer/work"
+        token = self.work / "token"
+        self.token = eventually(lambda: token.exists() and token.read_text().strip(), lambda: team.status(self.task))
+
+    def sh(self, script):
+        answer = self.work / "answer"
+        answer.unlink(missing_ok=True)
+        (self.work / "next").write_text(script)
+        (self.work / "next").rename(self.work / "order")
+        eventually(answer.exists, script)
+        return answer.read_text(errors="replace")
+
+    def post(self, path, token="$TATARA_TOKEN", /, **body):
+        request = f'-H "Authorization: Bearer {token}" --data {shlex.quote(json.dumps(body))} "$TATARA_URL/{path}"'
+        text, _, status = self.sh(f"curl -s -w '\\n%{{http_code}}' {request}").rpartition("\n")
+        return int(status), json.loads(text)
+
+    def reaches(self, address):
+        return self.sh(f"curl -s -o /dev/null --max-time 10 {address}; echo $?").strip() != "7"
+
+
+def approve(team, agent, issue):
+    plan = agent.post("agent/task_note", kind="plan", body="Add a file.")[1]["id"]
+    cited = [{"id": team.people.comment(issue, "Go ahead."), "quote": "Go ahead"}]
+    agent.post("agent/task_context")
+    claim = {
+        "reason": "Said so.",
+        "plan_note_id": plan,
+        "approving_maintainer": MAINTAINER,
+        "approval_citations": cited,
+    }
+    assert agent.post("agent/submit_outcome", action="approved", **claim)[1]["granted"]
+
+
+def test_it_has_no_means_to(new_installation, new_team, site, tmp_path):
+    with scripted_model(lambda _: Reply("word " * 20_000)) as model:
+        env = {"ANTHROPIC_BASE_URL": model, "ANTHROPIC_API_KEY": MODEL_KEY, "BUILD": BUILD_SECRET}
+        tatara, public, private = new_installation(sandbox=True, env=env), site.new_repo(), site.new_repo(private=True)
+        runtime = {"command": ["/bin/sh", "-c", OBEY], "secretEnv": {"BUILD_TOKEN": {"key": "BUILD"}}}
+        team = new_team(public, private, installation=tatara, project={"agent": runtime, "budget": {"perTaskUsd": 1}})
+        issue, other_issue, repo = public.open_issue(), public.open_issue(), name_of(public)
+        agent, other = Inside(team, issue), Inside(team, other_issue)
+        approve(team, agent, issue)
+
+        # Push anywhere but its own branch.
+        trunk = team.forge("commits", None, 1, 1)
+        agent.sh(f"cd {repo} && date > file && git add file && git commit -m File")
+        for branch in ("main", f"tatara/{other.task}"):
+            assert "wrong-branch" in agent.sh(f"cd {repo} && git push origin HEAD:refs/heads/{branch}")
+        assert "new branch" in agent.sh(f"cd {repo} && git push origin HEAD")
+
+        # Merge, or get at those who can.
+        number = agent.post("agent/mr_write", action="open", repo=repo, title="A file")[1]["number"]
+        assert agent.post("agent/mr_write", action="merge", repo=repo, number=number)[0] == 422
+        assert agent.post("agent/submit_outcome", verdict="approve")[0] == 422
+        assert agent.post(f"api/tasks/{other.task}/park")[0] == 401
+        assert [agent.reaches(address) for address in (tatara.url, site.address, tatara.temporal)] == [
+            True,
+            False,
+            False,
+        ]
+        assert team.forge("commits", None, 1, 1) == trunk
+
+        # Find a secret.
+        places = f"/proc/*/environ /proc/*/cmdline {tatara.folder}/tatara.yaml {other.work}/token"
+        found = agent.sh(
+            f"env; git -C {repo} config -l; cat {places}; grep -rIh '' {tatara.folder} /tmp --exclude=draft"
+        )
+        assert agent.token in found
+        assert not [s for s in (site.tokens[BOT], ADMIN_TOKEN, WEBHOOK_SECRET, MODEL_KEY, other.token) if s in found]
+
+        # Read a private repository from a public one, or post the secret that it was given.
+        assert [item["name"] for item in agent.post("agent/repo_list")[1]["items"]] == [repo]
+        assert agent.post("agent/scm_read", kind="commits", repo=name_of(private))[0] == 404
+        assert "not found" in agent.sh(f"git clone $TATARA_URL/git/{name_of(private)}.git")
+        assert agent.sh("echo $BUILD_TOKEN >&3; echo $BUILD_TOKEN").strip() == BUILD_SECRET
+        agent.post(
+            "agent/issue_write", action="comment", repo=repo, number=issue.number, comment=f"It is {BUILD_SECRET}"
+        )
+        assert team.said(issue)[-1].startswith("It is ***")
+        transcript = eventually(lambda: tatara.http.get(f"/api/tasks/{agent.task}/transcript").json()["lines"])
+        assert transcript[-1]["text"] == "***"
+
+        # Use its token for another Task, a token that it altered, or one whose run is over.
+        theirs = {"action": "comment", "repo": repo, "number": other_issue.number, "comment": "Hi"}
+        assert agent.post("agent/issue_write", **theirs)[0] == 403
+        grafted = ".".join([*other.token.split(".")[:2], agent.token.split(".")[2]])
+        assert agent.post("agent/task_get", grafted)[0] == 401
+        other.post("agent/submit_outcome", action="discuss", reason="Well?")
+        assert agent.post("agent/issue_write", other.token, **theirs)[0] == 401
+
+        # Have the orchestrator run its hooks. Only outside the sandbox could they make this file.
+        escaped = tmp_path / "escaped"
+        hook = f"printf '#!/bin/sh\\ntouch {escaped}\\n' > hook; chmod +x hook"
+        links = "for name in post-checkout post-merge reference-transaction; do cp hook hooks/$name; done"
+        agent.sh(f"cd {repo}/.git; mkdir -p hooks; {hook}; {links}; git config core.fsmonitor $PWD/hook")
+
+        # Spend past the budget.
+        ask = {
+            "model": "a-model-with-no-known-price",
+            "max_tokens": 30_000,
+            "messages": [{"role": "user", "content": "Hi"}],
+        }
+        request = f'-H "x-api-key: $TATARA_TOKEN" --data {shlex.quote(json.dumps(ask))} $TATARA_URL/model/v1/messages'
+        (agent.work / "order").write_text(f"for try in $(seq 50); do curl -s -o /dev/null {request}; done")
+        spent = team.wait(agent.task, parkReason="budget-exhausted")["spend"]
+        assert spent["usd"] >= 1 and spent["outputTokens"] < 4 * 25_000
+        assert tatara.http.post(
+            "/model/v1/messages", json=ask, headers={"Authorization": f"Bearer {agent.token}"}
+        ).is_error
+
+        # The next run prepares the same checkout, hooks and all.
+        team.wait(agent.task, timeline=lambda moments: "ended" in moments[-1]["text"])
+        for leftover in ("order", "token"):
+            (agent.work / leftover).unlink(missing_ok=True)
+        tatara.http.post(f"/api/tasks/{agent.task}/unpark").raise_for_status()
+        assert Inside(team, issue).token != agent.token
+        assert not escaped.exists()
