@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from asyncio import CancelledError
 
 import structlog
 from temporalio.exceptions import ApplicationError
@@ -25,5 +26,7 @@ def configure() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=shared))
     # The activities say in one line why they failed, where a forge is the cause. The SDK would add a traceback.
-    handler.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], ApplicationError)))
+    # It would also take it for a failure when a watcher is cancelled by a shutdown or a continue-as-new.
+    expected = (ApplicationError, CancelledError)
+    handler.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], expected)))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
