@@ -93,9 +93,7 @@ def seed_for(arrival: Arrival) -> Seed | None:
     guest = guest_of(item, arrival.thread, policy)
     comments = admitted(arrival.thread, ref.repo, guest, policy)
     spoken = [comment for comment in comments if speaks(comment, ref.repo, policy)]
-    adopts = isinstance(item, MergeRequest) and not adoption.failed_clauses(
-        adoption.Candidate(item, comments, owned=False, policy=policy)
-    )
+    adopts = isinstance(item, MergeRequest) and _may_adopt(arrival, item, comments)
     if item.state != "open" or not _is_news(arrival, spoken, adopts):
         return None
     if not adopts and not (_is_for_us(item, guest, policy) and _in_scope(item, spoken, policy)):
@@ -121,6 +119,15 @@ def seed_for(arrival: Arrival) -> Seed | None:
     mr = OwnedMr.model_validate(owned | held | {"commit_seen_at": arrival.read_at})
     origin = Origin.UPGRADE if adopts else Origin.REVIEW
     return seed.model_copy(update={"mr": mr, "origin": origin, "by_stranger": seed.by_stranger and not adopts})
+
+
+def _may_adopt(arrival: Arrival, mr: MergeRequest, comments: list[Comment]) -> bool:
+    """A head that is known to have moved is adopted only if the forge names the engine as its pusher."""
+    hint, before, policy = arrival.hint, arrival.before, arrival.policy
+    moved = hint.what == "pushed" or (before is not None and before.head not in (None, mr.head_sha))
+    by_engine = hint.what == "pushed" and hint.sha == mr.head_sha and adoption.is_engine(hint.sender, policy)
+    candidate = adoption.Candidate(mr, comments, owned=False, policy=policy)
+    return (by_engine or not moved) and not adoption.failed_clauses(candidate)
 
 
 def _is_news(arrival: Arrival, spoken: list[Comment], adopts: bool) -> bool:
