@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from activities.scope import Scope
 from forges.errors import Denied, Gone, Invalid
 from rules import names
-from rules.facts import Comment, Issue, MergeRequest, MergeResult, Ref
+from rules.facts import Comment, Hint, Issue, MergeRequest, MergeResult, Ref
 from rules.markers import already_written, marker_in
 from rules.render.status import STATE_LABELS
 from rules.task import effects
@@ -110,6 +110,8 @@ async def close_unapproved(scope: Scope, effect: effects.CloseUnapproved) -> Non
         raise Invalid(f"{effect.ref} has been approved meanwhile.")
     if (await scope.forge(effect.ref.repo).issue(effect.ref.number)).state == "open":
         await close_issue(scope, effect)
+    # The webhook for the bot's own write is ignored, and the issue belongs to another Task.
+    await scope.workflows.hint(scope.project, Hint(repo=effect.ref.repo, ref=effect.ref))
 
 
 async def hand_over(scope: Scope, effect: effects.HandOver) -> None:
