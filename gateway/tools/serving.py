@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from itertools import permutations
 from typing import Any
 
 from activities.reading import read
@@ -108,6 +109,9 @@ async def _check_refinement(session: Session, outcome: o.RefineOutcome) -> None:
         hidden = [issue for issue in other.task.issues if not await session.may_read(home, issue.live.ref.repo)]
         if obstacle := "is private, and the first Task is not" if hidden else fold_obstacle(other.task):
             raise Refusal(409, "cannot-fold", f"{fold.task} {obstacle}. Leave it out.")
+    for here, there in permutations({link.repo for link in outcome.links}, 2):
+        if not await session.may_read(here, there):
+            raise Refusal(409, "cannot-link", f"{there} is private, and {here} is not. Leave one of them out.")
     for close in outcome.closes:
         owner = await session.workflows.owner(session.project, close.ref)
         if owner and owner.task.has_approved(close.ref):
