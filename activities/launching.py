@@ -5,14 +5,17 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 
 from activities.reading import read
+from activities.routing import StillEnding
 from activities.scope import Scope
-from activities.workflows import RUNNING, Standing, tasks_query
+from activities.workflows import RUNNING, tasks_query
+from crds.task import Task
 from crds.vocabulary import Origin
 from rules import names, occasions
 from rules.facts import Issue
 from rules.occasions import Launched, Occasion
 from rules.task.minting import Seed
 from rules.task.sightings import Look
+from rules.text import some
 
 PAGE = 50
 
@@ -26,6 +29,8 @@ async def launch(scope: Scope, occasion: Occasion) -> Launched:
     earlier = await scope.workflows.standing(name)
     if earlier and (earlier.alive or occasion.origin is not Origin.INCIDENT):
         return Launched(task=name)
+    if earlier and earlier.closed_at is None:
+        raise StillEnding(name)
     seed = Seed(name=name, origin=occasion.origin, title=occasion.title or occasion.origin.title())
     try:
         seed = seed.model_copy(update=await _PREPARE[occasion.origin](scope, occasion))
@@ -36,24 +41,25 @@ async def launch(scope: Scope, occasion: Occasion) -> Launched:
 
 
 async def outlast(scope: Scope, occasion: Occasion) -> None:
-    name = names.project_task(scope.project, occasion.origin, occasion.suffix)
-    for polls in count(1):
-        standing = await scope.workflows.standing(name)
-        if not (standing and standing.alive) or standing.memo.task.status.park_reason:
-            return
-        await asyncio.sleep(min(polls / 10, 5))
+    """Waits until each Task of this kind has ended or parked, whichever occasion started it."""
+    # A Task that has only just started may not be listed yet.
+    own = names.project_task(scope.project, occasion.origin, occasion.suffix)
+    for name in {own, *(task.name for task in await _open_tasks(scope, occasion.origin))}:
+        for polls in count(1):
+            standing = await scope.workflows.standing(name)
+            if not (standing and standing.alive) or standing.memo.task.status.park_reason:
+                break
+            await asyncio.sleep(min(polls / 10, 5))
 
 
-async def _own_tasks(scope: Scope, origin: Origin, *clauses: str) -> list[Standing]:
-    """Those that a tick started. An adopted upgrade has the same kind, but is named for its merge request."""
-    found = scope.workflows.tasks(tasks_query(*clauses, Project=scope.project, Kind=origin))
-    return [standing async for standing in found if f"-{origin}-" in standing.memo.task.name]
+async def _open_tasks(scope: Scope, origin: Origin) -> list[Task]:
+    found = scope.workflows.tasks(tasks_query(RUNNING, Project=scope.project, Kind=origin))
+    return [standing.memo.task async for standing in found if standing.alive]
 
 
-async def _require_room(scope: Scope, origin: Origin, most: int = 1) -> None:
-    running = [standing.memo.task.name for standing in await _own_tasks(scope, origin, RUNNING) if standing.alive]
-    if len(running) >= most:
-        raise NoWork(f"{', '.join(running)} is still open" if running else "maxOpenUpgrades is 0")
+async def _require_none_open(scope: Scope, origin: Origin) -> None:
+    if tasks := await _open_tasks(scope, origin):
+        raise NoWork(f"{tasks[0].name} is still open")
 
 
 async def _open_issues_of_the_bot(scope: Scope) -> list[Issue]:
@@ -68,12 +74,16 @@ async def _open_issues_of_the_bot(scope: Scope) -> list[Issue]:
 
 
 async def _refine(scope: Scope, _: Occasion) -> dict[str, object]:
-    await _require_room(scope, Origin.REFINE)
+    await _require_none_open(scope, Origin.REFINE)
     return {}
 
 
 async def _upgrade(scope: Scope, _: Occasion) -> dict[str, object]:
-    await _require_room(scope, Origin.UPGRADE, scope.policy.spec.scm.cron.upgrade.max_open_upgrades)
+    most = scope.policy.spec.scm.cron.upgrade.max_open_upgrades
+    # An adopted upgrade is of the same kind, but came from a repository.
+    scheduled = [task.name for task in await _open_tasks(scope, Origin.UPGRADE) if task.spec.repository_ref is None]
+    if len(scheduled) >= most:
+        raise NoWork(f"maxOpenUpgrades is {most}" + (f", and still open: {some(scheduled)}" if scheduled else ""))
     return {}
 
 
@@ -85,7 +95,7 @@ async def _incident(scope: Scope, occasion: Occasion) -> dict[str, object]:
 
 
 async def _brainstorm(scope: Scope, _: Occasion) -> dict[str, object]:
-    await _require_room(scope, Origin.BRAINSTORM)
+    await _require_none_open(scope, Origin.BRAINSTORM)
     policy, wanted = scope.policy, scope.policy.spec.scm.cron.brainstorm
 
     def proposals(issues: list[Issue]) -> list[Issue]:
@@ -101,15 +111,16 @@ async def _brainstorm(scope: Scope, _: Occasion) -> dict[str, object]:
     recent = [issue for _, issue in ranked[: wanted.history_window]]
     readings = await read(scope, [Look(ref=issue.ref) for issue in recent])
     history = [(issue, reading.comments or []) for issue, reading in zip(recent, readings, strict=True)]
-    return {"room": room, "subject": occasions.proposal_history(history, room, policy)}
+    return {"room": room, "subject": occasions.proposal_history(history)}
 
 
 async def _documentation(scope: Scope, _: Occasion) -> dict[str, object]:
     home = scope.policy.spec.documentation.repository_ref
     if home is None:
         raise NoWork("documentation.repositoryRef is not set")
-    await _require_room(scope, Origin.DOCUMENTATION)
-    batches = [standing.memo.task for standing in await _own_tasks(scope, Origin.DOCUMENTATION)]
+    await _require_none_open(scope, Origin.DOCUMENTATION)
+    found = scope.workflows.tasks(tasks_query(Project=scope.project, Kind=Origin.DOCUMENTATION))
+    batches = [standing.memo.task async for standing in found]
     starts = [task.status.started_at for task in batches if occasions.settles_documentation(task)]
     since = max(filter(None, starts), default=None)
     readable = set(await scope.readable(home))

@@ -40,6 +40,7 @@ class Alert(Fact):
     starts_at: str = Field("", alias="startsAt")
     generator_url: str = Field("", alias="generatorURL")
     values: dict[str, Any] | None = None
+    panel_url: str | None = Field(None, alias="panelURL")
 
 
 class AlertGroup(Fact):
@@ -49,12 +50,17 @@ class AlertGroup(Fact):
     alerts: list[Alert]
 
 
+def _as_note(value: object) -> str:
+    # The bundle drops an HTML comment, and with an unclosed one all that follows.
+    return json.dumps(value, ensure_ascii=False).replace("<!--", r"\u003c!--")
+
+
 def incident(project: str, group: AlertGroup) -> Occasion | None:
     firing = [alert for alert in group.alerts if alert.status == "firing"]
     if not firing:
         return None
     shown = [alert.model_dump(by_alias=True, exclude_none=True) for alert in firing[:MAX_ALERTS_SHOWN]]
-    subject = json.dumps({"groupKey": group.group_key, "firing": len(firing), "alerts": shown}, ensure_ascii=False)
+    subject = _as_note({"groupKey": group.group_key, "firing": len(firing), "alerts": shown})
     title = one_line(", ".join(dict.fromkeys(alert.labels.get("alertname", "alert") for alert in firing)))
     suffix = digest(group.group_key)[:10]
     return Occasion(project=project, origin=Origin.INCIDENT, suffix=suffix, title=title, subject=cut(subject))
@@ -66,7 +72,7 @@ def filed_by(issue: Issue, origin: Origin, policy: Policy, group: str | None = N
     return bool(marker and (marker.fields.get("by"), marker.fields.get("group")) == (origin, group))
 
 
-def proposal_history(proposals: Sequence[tuple[Issue, list[Comment]]], room: int, policy: Policy) -> str:
+def proposal_history(proposals: Sequence[tuple[Issue, list[Comment]]]) -> str:
     earlier = [
         {
             "issue": str(issue.ref),
@@ -77,7 +83,7 @@ def proposal_history(proposals: Sequence[tuple[Issue, list[Comment]]], room: int
         }
         for issue, comments in proposals
     ]
-    return json.dumps({"room": room, "guidance": policy.spec.scm.guidance, "earlier": earlier}, ensure_ascii=False)
+    return _as_note(earlier) if earlier else ""
 
 
 def is_delivery(task: Task) -> bool:
