@@ -13,7 +13,7 @@ from rules.tools.outcomes import BrainstormOutcome, IncidentOutcome, NewIssue, R
 
 def brainstormed(step: Step, outcome: BrainstormOutcome) -> None:
     proposals = outcome.proposals[: step.task.room] if outcome.action == "propose" else []
-    _deliver(step, outcome.reason, [_proposal(step, proposal, kind=proposal.kind) for proposal in proposals])
+    _deliver(step, outcome.reason, [_proposal(step, proposal, category=proposal.kind) for proposal in proposals])
 
 
 def investigated(step: Step, outcome: IncidentOutcome) -> None:
