@@ -4,7 +4,7 @@ import asyncio
 import fcntl
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -57,10 +57,17 @@ async def embedded_temporal(data: Path, port: int | None) -> AsyncIterator[Embed
             ]
             env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(data)}
             server = stack.enter_context(Server("Temporal", command, data / "temporal.log", env=env))
-            await asyncio.to_thread(server.wait_until, lambda: listening(port) and listening(ui_port))
+            await asyncio.to_thread(server.wait_until, lambda: listening(ui_port) and answering(port))
         embedded = Embedded(f"127.0.0.1:{port}", f"http://127.0.0.1:{ui_port}", server.check)
         await _keep_closed_workflows(embedded.address)
         yield embedded
+
+
+def answering(port: int) -> bool:
+    """Temporal opens its port some time before it serves."""
+    with suppress(RuntimeError):
+        return listening(port) and bool(asyncio.run(Client.connect(f"127.0.0.1:{port}")))
+    return False
 
 
 @contextmanager
