@@ -112,7 +112,12 @@ class Workflows:
     async def query(self, workflow: str, name: str, returns: Any, *arguments: object, **options: Any) -> Any:
         with _unless_gone():
             handle = self.client.get_workflow_handle(workflow)
-            return await handle.query(name, args=arguments, result_type=returns, rpc_timeout=PATIENCE, **options)
+            try:
+                return await handle.query(name, args=arguments, result_type=returns, rpc_timeout=PATIENCE, **options)
+            except WorkflowQueryRejectedError as rejection:
+                # Temporal picks the current run first and looks at its status afterwards.
+                if rejection.status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
+                    return await self.query(workflow, name, returns, *arguments, **options)
 
     async def context(self, task: str) -> Context | None:
         """None unless the Task is running."""
