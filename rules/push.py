@@ -64,6 +64,16 @@ def branch_moved() -> Refusal:
     )
 
 
+def no_base(base: str) -> Refusal:
+    # The first branch pushed to an empty repository becomes its default branch, with no review.
+    return Refusal(
+        409,
+        "no-base-branch",
+        f"The forge has no branch {base} to merge into: the repository may be empty. "
+        "End with `discuss`, and ask a maintainer to push a first commit to it.",
+    )
+
+
 def sole_update(updates: list[Update], has_options: bool) -> tuple[Update, str]:
     """The one branch that a push may move, and the commit that it moves to."""
     if has_options:

@@ -98,6 +98,8 @@ async def _tip(git: Git, ref: str) -> str | None:
 
 async def _history(git: Git, old: str | None, new: str, base_branch: str) -> History:
     base = await _tip(git, f"refs/heads/{base_branch}")
+    if base is None:
+        raise push.no_base(base_branch)
     known = [f"^{sha}" for sha in (old, base) if sha]
     return History(
         base=base_branch,
@@ -105,15 +107,15 @@ async def _history(git: Git, old: str | None, new: str, base_branch: str) -> His
         committed=_edits(await git("log", "--no-merges", "--root", "--format=", *_RAW, new, *known, "--")),
         proposed=await _proposed(git, new, base),
         proposed_before=await _proposed(git, old, base) if old else frozenset(),
-        apart=_edits(await git("diff-tree", *_RAW, base, new)) if base and not old else frozenset(),
+        apart=_edits(await git("diff-tree", *_RAW, base, new)) if not old else frozenset(),
         symlinks=await _symlinks(git, new),
     )
 
 
-async def _proposed(git: Git, tip: str, base: str | None) -> frozenset[Edit]:
+async def _proposed(git: Git, tip: str, base: str) -> frozenset[Edit]:
     """How a commit differs from each of the newest commits that it shares with the base, or from nothing."""
     try:
-        shared = await git("merge-base", "--all", tip, base) if base else ""
+        shared = await git("merge-base", "--all", tip, base)
     except GitFailed as failure:
         if failure.status != 1:
             raise
