@@ -118,7 +118,9 @@ class Run:
 class Team:
     """`project` and `repository` are merged into the specs. `repositories` does so for single ones, by name."""
 
-    def __init__(self, installation, repos, webhooks=True, project=None, repository=None, repositories=None, proxy=None):
+    def __init__(
+        self, installation, repos, webhooks=True, project=None, repository=None, repositories=None, proxy=None
+    ):
         self.tatara, self.repos, self.people = installation, repos, repos[0]
         self.name, self.taken = f"team{secrets.token_hex(3)}", set()
         self.runs = installation.folder / self.name
@@ -155,6 +157,16 @@ class Team:
             *({"kind": "Repository", "metadata": {"name": n}, "spec": s} for n, s in self.repositories.items()),
         ]
         self.tatara.configure(self.name, documents)
+
+    def reconfigure(self, *changes, **more):
+        """Returns once the change is in force."""
+
+        def reloads():
+            return sum(self.name in line and "configuration changed" in line for line in self.tatara.log().splitlines())
+
+        before = reloads()
+        self.configure(*changes, **more)
+        eventually(lambda: reloads() > before, "the reload")
 
     def disband(self):
         """Leaves nothing of this Project busy in a shared installation."""
