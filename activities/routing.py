@@ -3,6 +3,8 @@
 import asyncio
 from datetime import UTC, datetime
 
+import structlog
+
 from activities.reading import read_item
 from activities.scope import Scope
 from forges.errors import Denied, Gone, Unavailable
@@ -11,6 +13,8 @@ from rules.facts import Hint
 from rules.sweep import Route, Sweep, Swept, Watch, advance
 from rules.task.events import hint_message
 from rules.task.minting import Seed
+
+log = structlog.get_logger()
 
 
 class StillEnding(Exception):
@@ -66,8 +70,13 @@ async def sweep(scope: Scope, job: Sweep) -> Swept:
     policy, forge, watch = scope.policy, scope.forge(job.repo), job.watch
     url = policy.repository(job.repo).url
     if watch is None or watch.url != url:
-        census = await forge.census()
-        return Swept(watch=Watch(url=url, census=census, cursor=census.now), next_in=policy.sweep_seconds)
+        identity = await forge.identity()
+        if watch is None or watch.identity != identity:
+            census = await forge.census()
+            watch = Watch(url=url, identity=identity, census=census, cursor=census.now)
+            return Swept(watch=watch, next_in=policy.sweep_seconds)
+        # It was renamed or transferred, so what happened there since the last pass is still news.
+        watch = watch.model_copy(update={"url": url})
 
     watch, hints = advance(watch, await forge.changes(watch.since))
     unowned = dict.fromkeys(watch.backlog)
@@ -85,6 +94,12 @@ async def sweep(scope: Scope, job: Sweep) -> Swept:
                 seed = await _mint(scope, hint, routing.before_enrolment(hint.ref, watch.census))
                 room -= seed is not None and not seed.parked
         except StillEnding:
+            backlog.append(hint)
+        except Unavailable as error:
+            if error.retry_after:
+                raise
+            # The forge has just answered, so this may be the one item that it cannot show.
+            log.warning("left for the next sweep", item=str(hint.ref), error=str(error))
             backlog.append(hint)
     return Swept(watch=watch.model_copy(update={"backlog": backlog}), next_in=policy.sweep_seconds)
 

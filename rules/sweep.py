@@ -15,6 +15,7 @@ class Watch(Fact):
     """How far one repository has been read."""
 
     url: str
+    identity: str
     census: Census
     cursor: datetime
     recent: dict[str, datetime] = {}
