@@ -12,24 +12,32 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from rules.shell import Failure, Job
 
 PERSISTENT = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=30))
+PATIENT = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(minutes=5))
+"""A local activity's retries are written to history, which must last until a person has mended the cause."""
 HEARTBEAT = timedelta(seconds=15)
 """How long the death of a worker can go unnoticed."""
 STALE_AFTER = timedelta(seconds=10)
+SIGNALS_AT_ONCE = 100
+"""Temporal refuses every step of a workflow that has more than 2,000 signals on their way."""
+
+
+async def locally(activity: str, project: str, argument: object, summary: str, returns: type | None = None) -> Any:
+    return await workflow.execute_local_activity(
+        activity,
+        args=[project, argument],
+        result_type=returns,
+        start_to_close_timeout=timedelta(seconds=30),
+        retry_policy=PATIENT,
+        summary=summary,
+    )
 
 
 async def perform(project: str, job: Job) -> Any:
-    arguments = [project, job.argument]
     if job.local:
-        return await workflow.execute_local_activity(
-            job.activity,
-            args=arguments,
-            start_to_close_timeout=timedelta(seconds=30),
-            retry_policy=PERSISTENT,
-            summary=job.summary,
-        )
+        return await locally(job.activity, project, job.argument, job.summary)
     return await workflow.execute_activity(
         job.activity,
-        args=arguments,
+        args=[project, job.argument],
         start_to_close_timeout=timedelta(days=366) if job.endless else timedelta(hours=1),
         schedule_to_start_timeout=STALE_AFTER if job.once else None,
         heartbeat_timeout=HEARTBEAT,
@@ -98,6 +106,9 @@ class Lanes:
             cause = error.cause if isinstance(error, ActivityError) else error
             kind = cause.type if isinstance(cause, ApplicationError) else None
             failure = Failure(kind=kind or "Timeout", message=getattr(cause, "message", "it did not finish"))
+            if isinstance(cause, ApplicationError) and cause.next_retry_delay:
+                # Temporal does not retry this job, but the rules may ask for it again as soon as they hear.
+                await workflow.sleep(cause.next_retry_delay, summary="As long as the forge asked")
         if self._running.get(lane) is job:
             del self._running[lane], self._workers[lane]
             self._report(job, result, failure)

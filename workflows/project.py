@@ -13,7 +13,7 @@ from rules.admission import Admissions, Audit, Backlog, Demand, Expense, Project
 from rules.runs import total
 from rules.shell import Failure, Job
 from rules.task.events import Admitted, Event, Overspent
-from workflows.lanes import PERSISTENT, Lanes
+from workflows.lanes import SIGNALS_AT_ONCE, Lanes, locally
 
 AUDIT_EVERY = timedelta(seconds=30)
 BOOKS_KEPT = timedelta(days=92)
@@ -95,22 +95,15 @@ class ProjectWorkflow:
             spent=sum(expense.spend.usd for expense in today),
             spent_on_strangers=sum(expense.spend.usd for expense in today if expense.for_strangers),
         )
-        admissions: Admissions = await workflow.execute_local_activity(
-            "admit",
-            args=[self.project, backlog],
-            result_type=Admissions,
-            start_to_close_timeout=timedelta(seconds=30),
-            retry_policy=PERSISTENT,
-            summary="Hand out free slots",
-        )
+        admissions: Admissions = await locally("admit", self.project, backlog, "Hand out free slots", Admissions)
         granted, letters = {want.run for want in admissions.granted}, []
         for demand, want in waiting:
             held_back = is_held_back(want, admissions.overspent)
             if want.run in granted:
                 self.granted[demand.key], self.changed = want.ticket, True
                 letters.append(self._tell(demand, Admitted(ticket=want.ticket, run=want.run)))
-            elif held_back != (self.held_back.get(demand.key) == want.ticket):
-                self.held_back[demand.key] = want.ticket if held_back else 0
+            elif held_back != (self.held_back.get(demand.key) == want.ticket) and len(letters) < SIGNALS_AT_ONCE:
+                self.held_back[demand.key], self.changed = want.ticket if held_back else 0, True
                 letters.append(self._tell(demand, Overspent(held_back=held_back)))
         await asyncio.gather(*letters)
 
@@ -139,7 +132,7 @@ class ProjectWorkflow:
 
     def _finished(self, job: Job, result: Any, failure: Failure | None) -> None:
         if job.activity == "Announce":
-            self.announced = job.key
+            self.announced, self.changed = job.key, True
         for key in result or ():
             self._forget(key)
 

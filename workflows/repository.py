@@ -13,7 +13,7 @@ from rules.shell import Failure, Job
 from rules.sweep import RepositoryMemory, Route, Sweep, Swept
 from rules.task.effects import Claim
 from rules.task.events import hint_message
-from workflows.lanes import Lanes
+from workflows.lanes import SIGNALS_AT_ONCE, Lanes
 
 ROUTING_LANES = 8
 SWEEP = "Sweep"
@@ -35,7 +35,7 @@ class RepositoryWorkflow:
             if self.sweep_due and not self.sweeping:
                 self._sweep()
             if self.watch:
-                hints, self.hints = self.hints, []
+                hints, self.hints = self.hints[:SIGNALS_AT_ONCE], self.hints[SIGNALS_AT_ONCE:]
                 await asyncio.gather(*map(self._deliver, hints))
             self.lanes.start()
             await workflow.wait_condition(self._has_work)
@@ -54,7 +54,9 @@ class RepositoryWorkflow:
 
     @workflow.signal
     def configured(self) -> None:
+        """Also sent at start-up. No sweep sees the CI results of an outage, and a Task's next poll may be far off."""
         self.sweep_due = True
+        self.hints += [Hint(repo=self.repo, sha=key, what="checks") for key in self.owners if key.isalnum()]
 
     @workflow.query
     def enrolled(self) -> bool:

@@ -22,7 +22,7 @@ from rules.replies import Reply, not_now
 from rules.shell import Alarm, Decision, Display, Failure, Job, Json, Memory, Message, Question
 from rules.task.journal import Entry
 from rules.task.state import TaskState
-from workflows.lanes import PERSISTENT, Lanes
+from workflows.lanes import Lanes, locally
 
 REPLY_WITHIN = timedelta(seconds=18)
 KEPT_MOMENTS = 200
@@ -97,14 +97,9 @@ class TaskWorkflow:
         return {"task": self.state, "notes": list(self.notes.values())}
 
     async def _decide(self, message: Message, callers: list[Caller]) -> None:
-        decision: Decision = await workflow.execute_local_activity(
-            "decide",
-            args=[self.project, Question(state=self.state, notes=list(self.notes.values()), message=message)],
-            result_type=Decision,
-            start_to_close_timeout=timedelta(seconds=30),
-            retry_policy=PERSISTENT,
-            summary=f"Decide on {message.about or message.name[:60]}",
-        )
+        question = Question(state=self.state, notes=list(self.notes.values()), message=message)
+        summary = f"Decide on {message.about or message.name[:60]}"
+        decision: Decision = await locally("decide", self.project, question, summary, Decision)
         self.state, self.ended = decision.state, decision.ended
         self.notes |= {note["id"]: note for note in decision.notes}
         for note_id in decision.forgotten_notes:
