@@ -46,12 +46,16 @@ class Announcer:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._announced: dict[str, Tenant] = {}
+        self._scheduled: set[str] | None = None
 
     async def announce(self) -> None:
         workflows, tenants = self._services.workflows, self._services.catalog.tenants
-        for project in self._announced.keys() - tenants.keys():
+        if self._scheduled is None:
+            self._scheduled = await schedules.projects(workflows)
+        for project in self._scheduled - tenants.keys():
             await schedules.follow(workflows, project, Cron())
-            del self._announced[project]
+            self._announced.pop(project, None)
+        self._scheduled = set(tenants)
         for project, tenant in tenants.items():
             if self._announced.get(project) is tenant:
                 continue
@@ -69,8 +73,10 @@ class Announcer:
 async def expired(services: Services, folder: Path) -> list[tuple[Path, str, int]]:
     """The entries of a folder, each named `<task>.<incarnation>`, whose Task ended longer ago than its retention."""
     found, now = [], datetime.now(UTC)
-    for path in await asyncio.to_thread(lambda: list(folder.glob("*.[0-9]*"))):
+    for path in await asyncio.to_thread(lambda: list(folder.glob("*.*"))):
         name, _, incarnation = unquote(path.name).rpartition(".")
+        if not incarnation.isdecimal():
+            continue
         standing = await services.workflows.standing(name)
         tenant = standing and services.catalog.tenants.get(standing.memo.task.spec.project_ref)
         clocks = tenant.policy.spec.clocks if tenant else Clocks()
