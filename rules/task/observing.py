@@ -83,9 +83,7 @@ def _update(step: Step, item: OwnedIssue | OwnedMr, seen: Sighting) -> None:
     elif isinstance(item, OwnedIssue) and isinstance(seen.item, Issue):
         item.live = seen.item
     elif isinstance(item, OwnedMr) and isinstance(seen.item, MergeRequest):
-        # What was pushed to a draft counts once it is marked ready.
-        head = item.review.sha if item.review and item.live.draft and not seen.item.draft else item.live.head_sha
-        commit = item.commit
+        head, commit = item.live.head_sha, item.commit
         item.live = seen.item
         if item.commit != commit:
             start_afresh(step, item)
