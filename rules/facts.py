@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 
 class Fact(BaseModel):
@@ -152,10 +152,10 @@ class Hint(Fact):
 
     repo: str
     ref: Ref | None = None
-    sha: str | None = None
+    sha: str | None = Field(default=None, max_length=64)
     """The commit whose checks changed, or that was pushed."""
     what: Literal["opened", "reopened", "commented", "pushed", "checks", "changed"] = "changed"
-    sender: str | None = None
+    sender: str | None = Field(default=None, max_length=255)
     """Who acted, where the forge itself says so."""
     at: AwareDatetime | None = None
     swept: bool = False
