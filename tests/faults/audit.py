@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, takewhile
 
 from cli.demo.gitea import BOT, MAINTAINER
 
@@ -54,12 +54,8 @@ class Record:
 
 
 def _every(repo, path):
-    found = []
-    for page in count(1):
-        items = repo.api("GET", f"{path}{'&' if '?' in path else '?'}limit=50&page={page}")
-        if not items:
-            return found
-        found += items
+    pages = (repo.api("GET", f"{path}{'&' if '?' in path else '?'}limit=50&page={page}") for page in count(1))
+    return [item for page in takewhile(bool, pages) for item in page]
 
 
 def read(repo):
