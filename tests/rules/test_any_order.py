@@ -209,7 +209,7 @@ class Life(RuleBasedStateMachine):
         world.flow()
 
     def teardown(self):
-        """Left alone, a Task ends or comes to rest in a park, after a bounded number of runs."""
+        """Left alone, a Task ends or comes to rest in a park after a few runs. Helped, it always ends."""
         if (world := self.world) is None or sys.exception():
             return
         world.configure(scm={"sweep_seconds": s.DAY}, clocks={"merge_seconds": 600, "deploy_seconds": 600})
@@ -218,10 +218,40 @@ class Life(RuleBasedStateMachine):
         world.wait(s.DAY)
         assert world.ended or (world.task.park and not world.task.run), world.task.waiting_for
         assert world.task.runs - runs <= 8
-        assert world.task.state is not State.REJECTED or not self.merged_by_the_task_before_it_ended()
+        assert world.task.state is not State.REJECTED or not world.forge.merges
 
-    def merged_by_the_task_before_it_ended(self):
-        return any(self.world.task.owned(ref) for ref, _ in self.world.forge.merges)
+        for _ in range(20):
+            help_along(world)
+        assert world.ended, f"no way out of: {world.task.waiting_for}"
+
+
+def help_along(world):
+    """The next thing that well-meaning people and a capable agent would do."""
+    task, forge = world.task, world.forge
+    if world.ended:
+        return
+    forge.answers_merges_with = None
+    for mr in task.mrs:
+        ref, item = mr.live.ref, forge.items[mr.live.ref]
+        if item.state != "merged" and (mr.human_merged_only or item.mergeability == "queued"):
+            forge.land(ref)
+        elif item.state != "merged":
+            forge.change(ref, state="open", draft=False, mergeability="clean")
+        world.ci("success", ref).hint(ref)
+    if world.task.park:
+        world.unpark()
+    if world.agent is None:
+        world.wait(60)
+    elif world.agent is AgentKind.IMPLEMENT and world.task.state is State.REFINED:
+        world.plans("The final plan.")
+        for issue in world.task.live_issues:
+            world.say(on=issue.live.ref)
+        if world.agent:
+            world.reads().claims(*approvals(world))
+    elif world.agent.writes_code:
+        world.reads().opens().submits(merge_order=["api", "web"])
+    else:
+        DEEDS[world.agent][0](world.reads())
 
 
 def test_the_invariants_hold_whatever_happens():
