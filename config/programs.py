@@ -25,7 +25,6 @@ PACKAGES = {
     "kubectl": "kubernetes-client==1.34.3",
     "passt": "passt==2025_06_11.0293c6f",
     "pasta": "passt==2025_06_11.0293c6f",
-    "promtool": "prometheus==2.34.0",
     "slirp4netns": "slirp4netns==1.1.8",
     "temporal": "temporalio-cli==1.7.0",
 }
