@@ -3,6 +3,8 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from temporalio import activity
+
 from activities.scope import Scope
 from forges.errors import Denied, Gone, Invalid
 from rules import names
@@ -61,6 +63,11 @@ async def open_mr(scope: Scope, effect: effects.OpenMr) -> MergeRequest:
     found = await forge.find_merge_request(effect.branch, base)
     if found and not (found.author and scope.policy.is_bot(found.author.login)):
         raise Invalid(f"Someone else has opened {found.url} from this branch. Ask them to close it.")
+    if not found and activity.info().attempt > 1:
+        # A person may have closed what an earlier attempt opened, and that must stop the work.
+        recent = await forge.merge_requests("closed", 50, 1)
+        ours = (mr for mr in recent if mr.author and scope.policy.is_bot(mr.author.login))
+        found = next((mr for mr in ours if mr.head_branch == effect.branch), None)
     opened = found or await forge.open_merge_request(effect.branch, base, effect.title, effect.body)
     return opened.model_copy(update={"body": "", "labels": ()})
 

@@ -106,6 +106,7 @@ def _mr_opened(step: Step, write: effects.OpenMr, live: MergeRequest) -> None:
         mr = OwnedMr(live=live, as_of=step.now, tenure="opened", commit_seen_at=step.now, description_hash=description)
         step.task.mrs.append(mr)
         step.moments.append(f"opened {live.ref}")
+    step.cancelled.append(write.key)  # An agent that tired of waiting has asked again.
     step.answer(number=live.ref.number, url=live.url, existing=existing)
 
 
