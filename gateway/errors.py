@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from fastapi import Request
 from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
 from temporalio.client import WorkflowUpdateRPCTimeoutOrCancelledError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -12,7 +13,10 @@ from config.catalog import ConfigError
 from forges.errors import Denied, ForgeError, Gone, Invalid, Unavailable
 from rules.replies import Refusal, not_now
 
-FAILURES = (Refusal, RPCError, TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError, ConfigError, ForgeError)
+FAILURES = (
+    *(Refusal, ConfigError, ForgeError, ClientDisconnect),
+    *(RPCError, TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError),
+)
 
 
 def as_refusal(error: Exception) -> Refusal:
@@ -27,6 +31,8 @@ def as_refusal(error: Exception) -> Refusal:
             return Refusal(502, "forge-denied", f"{error} An operator has to see to that.")
         case Unavailable():
             return not_now(f"The forge is unavailable ({error})")
+        case ClientDisconnect():
+            return Refusal(400, "cut-short", "The connection closed before the body was whole.")
         case ConfigError():
             return not_now(str(error))
         case RPCError(status=RPCStatusCode.INVALID_ARGUMENT):
