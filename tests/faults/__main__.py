@@ -73,4 +73,6 @@ def main(seed: int = 1, tasks: int = 200, sabotage: str = ""):
     shutil.rmtree(folder)
 
 
-typer.run(main)
+app = typer.Typer(pretty_exceptions_enable=False, add_completion=False)
+app.command()(main)
+app()

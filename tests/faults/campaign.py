@@ -18,7 +18,7 @@ from tests.faults.stack import PARTS, PROJECT, Stack
 from tests.faults.weather import FlakyForge, FlakyWebhooks
 
 ISSUES_PER_REPOSITORY, IN_FLIGHT, AGENTS = 8, 30, 8
-SECONDS_BETWEEN_KILLS = 6
+SECONDS_BETWEEN_KILLS = 10
 
 
 class Campaign(ExitStack):

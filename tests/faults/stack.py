@@ -74,7 +74,7 @@ class Stack(Installation):
             return self.http.get(f"http://127.0.0.1:{self.ports[part]}/healthz").is_success
 
     def check(self):
-        for server in self.servers.values():
+        for server in list(self.servers.values()):
             server.check()
 
     def crash(self, part):
