@@ -99,7 +99,8 @@ def _approval(issue: Json) -> str:
 def _evidence(mr: Json) -> str:
     reviewed = f"reviewed at {mr['reviewedSha'][:10]}" if mr["reviewedSha"] else "not reviewed"
     holder = ", a person holds the branch" if mr["ownership"] == "external" else ""
-    return f"head {mr['headSha'][:10]}, {reviewed}, CI {mr['ci'] or 'not read yet'}{holder}"
+    ci = f", CI {mr['ci']}" if mr["ci"] else ""
+    return f"head {mr['headSha'][:10]}, {reviewed}{ci}{holder}"
 
 
 def task(task: Json, all_notes: bool) -> None:

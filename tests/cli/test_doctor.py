@@ -1,0 +1,141 @@
+"""`tatara doctor` names each broken set-up, and nothing else."""
+
+import asyncio
+import json
+import os
+import socket
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.e2e.team import merged
+from tests.forges.people import BOT, MAINTAINER
+
+on_gitea = pytest.mark.parametrize("provider", ["gitea"])
+
+
+class Setup:
+    """It is sound until a test breaks it."""
+
+    def __init__(self, terminal, people, setenv, own_server):
+        self.hook = f"{own_server}/webhooks/acme"
+        self.tatara, self.people, self.setenv, self.tokens = terminal, people, setenv, people.site.tokens
+        people.set_status(people.push("main", {"ci": "yes"}))
+        people.protect()
+        setenv("TATARA_SCM_TOKEN", self.tokens[BOT])
+        terminal("init", people.url, "--provider", people.site.provider)
+
+    def edit(self, project=None, repository=None):
+        documents = list(yaml.safe_load_all(Path("tatara.yaml").read_text()))
+        changed = [merged(old, {"spec": new or {}}) for old, new in zip(documents, (project, repository), strict=True)]
+        Path("tatara.yaml").write_text(yaml.safe_dump_all(changed))
+
+    def expect_webhooks(self):
+        self.setenv("TATARA_WEBHOOK_SECRET", "a-long-random-value")
+        self.setenv("TATARA_SETUP_TOKEN", self.tokens[MAINTAINER])
+
+    def add_hook(self, *events):
+        self.people.api(
+            "POST",
+            "/hooks",
+            type="gitea",
+            active=True,
+            events=events,
+            config={"url": self.hook, "content_type": "json"},
+        )
+        self.expect_webhooks()
+
+    def program(self, name, script):
+        Path(name).write_text(f"#!/bin/sh\n{script}\n")
+        Path(name).chmod(0o755)
+        self.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+
+    def findings(self, code, *flags):
+        items = json.loads(self.tatara("doctor", "--json", *flags, code=code))["items"]
+        assert all(item["fix"] for item in items if item["result"] != "ok")
+        assert not any(token in json.dumps(items) for token in self.tokens.values())
+        return {item["check"]: f"{item['result']}: {item['found']}" for item in items if item["result"] != "ok"}
+
+    def complaints(self, code=1):
+        found = self.findings(code, "--no-sandbox")
+        assert found.pop("sandbox").startswith("warn")
+        return found
+
+
+@pytest.fixture
+def setup(terminal, people, monkeypatch, model):
+    return Setup(terminal, people, monkeypatch.setenv, model)
+
+
+def test_a_sound_set_up_has_no_complaint(setup):
+    assert setup.complaints(code=0) == {}
+    assert "Ready for `tatara up`" in setup.tatara("doctor", "--no-sandbox")
+
+
+BROKEN = [
+    ("configuration", "maxConcurrentAgents", lambda s: s.edit({"maxConcurentAgents": 1})),
+    ("token", "401", lambda s: s.setenv("TATARA_SCM_TOKEN", "revoked")),
+    ("token", "belongs to maintainer", lambda s: s.setenv("TATARA_SCM_TOKEN", s.tokens[MAINTAINER])),
+    ("access", "may not push", lambda s: s.people.remove_bot()),
+    ("access", "archived", lambda s: s.people.archive()),
+    ("approvers", "Nobody can approve", lambda s: s.edit({"scm": {"maintainerLogins": [BOT]}})),
+    ("webhook", "no webhook", Setup.expect_webhooks),
+    ("webhook", "issue_comment", lambda s: s.add_hook("push")),
+    ("ci", "not seen lately: tests", lambda s: s.edit(repository={"ci": {"requiredChecks": ["tests"]}})),
+    ("model key", "not set", lambda s: s.setenv("ANTHROPIC_API_KEY", "")),
+    ("model key", "refuses", lambda s: s.setenv("ANTHROPIC_API_KEY", "another-key")),
+    ("git", "2.37", lambda s: s.program("git", "echo git version 2.37.1")),
+]
+
+
+@on_gitea
+@pytest.mark.parametrize(("check", "words", "spoil"), BROKEN, ids=[words for _, words, _ in BROKEN])
+def test_doctor_names_what_is_broken(setup, check, words, spoil):
+    spoil(setup)
+    [(name, found)] = setup.complaints().items()
+    assert (name, found[:4]) == (check, "fail")
+    assert words in found
+
+
+@on_gitea
+def test_doctor_names_a_token_with_too_few_scopes(setup, gitea):
+    setup.setenv("TATARA_SCM_TOKEN", gitea.token(BOT, ("write:repository", "read:user")))
+    assert "read:issue" in setup.complaints()["scopes"]
+
+
+@on_gitea
+def test_doctor_names_a_webhook_whose_secret_is_not_set(setup):
+    asyncio.run(setup.people.add_webhook(setup.hook, "a-long-random-value"))
+    setup.setenv("TATARA_SETUP_TOKEN", setup.tokens[MAINTAINER])
+    assert "no secret" in setup.complaints()["webhook"]
+    setup.expect_webhooks()
+    assert setup.complaints(code=0) == {}
+
+
+@on_gitea
+def test_doctor_names_a_temporal_and_a_sandbox_that_do_not_work(setup):
+    setup.program("bwrap", "echo 'No permissions to create a namespace' >&2; exit 1")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        setup.setenv("TEMPORAL_ADDRESS", f"127.0.0.1:{deaf.getsockname()[1]}")
+        found = setup.findings(1)
+    assert {check: words[:4] for check, words in found.items()} == {"sandbox": "fail", "temporal": "fail"}
+
+
+@on_gitea
+def test_a_bare_repository_lacks_ci_and_protection(setup, site):
+    setup.tatara("init", site.new_repo().url, "--force")
+    assert {check: words[:4] for check, words in setup.complaints().items()} == {"ci": "fail", "protection": "warn"}
+
+
+@on_gitea
+@pytest.mark.parametrize(
+    "agent", [{"runtime": "command", "command": ["my-agent"]}, {"extraEnv": {"CLAUDE_CODE_USE_BEDROCK": "1"}}]
+)
+def test_doctor_warns_of_spend_that_is_not_metered(setup, agent):
+    setup.edit({"agent": agent})
+    setup.setenv("ANTHROPIC_API_KEY", "")
+    [(check, found)] = setup.complaints(code=0).items()
+    assert check == "spend"
+    assert "not metered" in found
