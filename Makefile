@@ -4,7 +4,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints co
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 
-.PHONY: faults corpus demo test lint constraints test-cluster crds docs
+.PHONY: bench faults corpus demo test lint constraints test-cluster crds docs
 
 # One issue, from its report to its merge. ARGS may be --auto or --live.
 demo: $(RUNNABLE)

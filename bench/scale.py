@@ -128,9 +128,7 @@ def burst(rig, size=1000):
         eventually(lambda line=queued: time.sleep(1) or line in rig.tatara.http.get("/metrics").text, queued, 900)
         seconds, cpu = time.perf_counter() - began, sum(rig.process.cpu_times()[:2]) - cpu
         started = counted(rig, f"TataraProject = '{team.name}' AND TataraState = 'refined'")
-        print(
-            f"{count} issues at once: queued in {seconds:.0f} s, {cpu / count * 1000:.0f} ms of CPU each, {started} runs"
-        )
+        print(f"{count} issues at once: {seconds:.0f} s, {cpu / count * 1000:.0f} ms of CPU each, {started} runs")
 
 
 def thread(rig, size=2000):
