@@ -29,6 +29,7 @@ from rules.admission import ProjectMemory
 from rules.facts import Fact, Hint, Ref
 from rules.occasions import Occasion
 from rules.render import resources
+from rules.render.notices import links
 from rules.render.resources import Memo
 from rules.replies import Reply, run_is_over
 from rules.routing import claim_key
@@ -159,6 +160,7 @@ class Workflows:
             memo=resources.memo(task).model_dump(mode="json"),
             search_attributes=TypedSearchAttributes(attributes),
             static_summary=literal(task.title, 150),
+            static_details=links(task.items[:1]) or None,
         )
 
     async def tell_project(self, project: str, signal: str, *arguments: object) -> None:
