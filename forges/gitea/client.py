@@ -31,7 +31,7 @@ from rules.facts import (
     RepositoryInfo,
 )
 
-LABEL_COLOUR = "6e7781"
+LABEL_COLOUR = "ddf4ff"
 RESULTS: dict[str, Result] = {
     "success": "success",
     "skipped": "neutral",
