@@ -10,6 +10,7 @@ from rules.tools.outcomes import Finding, Verdict
 
 _APPROVE_AGAIN = "Nothing more ships until a maintainer approves in a new comment."
 PLAN_CHANGED = f"**The plan has changed**, so the earlier approval no longer holds. {_APPROVE_AGAIN}"
+APPROVER_REMOVED = f"**Whoever approved this is no longer a maintainer.** {_APPROVE_AGAIN}"
 TAKEN_OVER = (
     "**Taking this over.** tatara will push to this branch, and merge it once it is reviewed and green. "
     "To take the branch back, push to it."
@@ -72,8 +73,13 @@ def related(refs: list[Ref], policy: Policy) -> str:
 
 
 def review(verdict: Verdict, mr: OwnedMr) -> str:
-    heading = "Approved" if verdict.verdict == "approve" else "Changes requested"
-    return f"**{heading}** at {mr.live.head_sha}\n\n{cut(verdict.summary, 30_000)}"
+    if verdict.verdict == "approve":
+        heading = "Approved"
+        then = "Merging it is up to a person." if mr.human_merged_only else "tatara merges it once CI is green."
+    else:
+        heading = "Changes requested"
+        then = "tatara will see to them." if mr.ours else "Push a fix, or answer here."
+    return f"**{heading}** at {mr.live.head_sha} · {then}\n\n{cut(verdict.summary, 30_000)}"
 
 
 def findings(verdict: Verdict, mr: OwnedMr) -> list[InlineComment]:

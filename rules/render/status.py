@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from crds.vocabulary import AgentKind, Label, Origin, ParkReason, State, StateReason
+from crds.vocabulary import AgentKind, Label, Origin, ParkReason, Provider, State, StateReason
 from rules import markers
 from rules.gates import merge
 from rules.policy import Policy
@@ -89,12 +89,13 @@ def summary(task: TaskState, notes: Sequence[Entry], policy: Policy) -> str:
         lines += [_who_approves(repo, policy, named=len(repos) > 1) for repo in repos]
     if plan := find(notes, task.pinned_plan):
         approvers = some(dict.fromkeys(issue.evidence.login for issue in task.issues if issue.evidence))
-        shown = f"[plan]({plan.postings[0].url})" if plan.postings else "plan"
-        lines.append(f"- Approved: {shown}" + (f", by {literal(approvers)}" if approvers else ""))
+        shown = f"[Plan]({plan.postings[0].url})" if plan.postings else "Plan"
+        lines.append(f"- {shown} approved" + (f" by {literal(approvers)}" if approvers else ""))
     if len(task.issues) > 1:
         lines.append(f"- Issues: {links(task.issues)}")
     if task.mrs and task.issues:
-        lines.append(f"- Merge requests: {links(task.mrs)}")
+        sort = "Merge" if policy.spec.scm.provider is Provider.GITLAB else "Pull"
+        lines.append(f"- {sort} request{'s' * (len(task.mrs) > 1)}: {links(task.mrs)}")
     lines.append(f"- Spent: ${task.spend.usd:.2f} of ${task.budget(policy):.2f}")
     return "\n".join(lines)
 
@@ -103,7 +104,7 @@ def _who_approves(repo: str, policy: Policy, named: bool) -> str:
     where, maintainers = f" in {repo}" if named else "", policy.maintainers(repo)
     if not maintainers:
         return f"- Nobody can approve{where} until `maintainerLogins` names someone."
-    return f"- Can approve{where}: {literal(some(maintainers, 20), 2000)}. A comment in your own words does it."
+    return f"- To approve{where}, say so in a comment. Who can: {literal(some(maintainers, 20), 2000)}"
 
 
 def comment(task: TaskState, item: OwnedIssue | OwnedMr, notes: Sequence[Entry], policy: Policy) -> str:
