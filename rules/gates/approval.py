@@ -77,7 +77,10 @@ def maintainer_commented(issue: OwnedIssue, policy: Policy) -> bool:
 
 
 def is_cleared(issue: OwnedIssue, task: TaskState, policy: Policy) -> bool:
-    return issue.evidence is not None and (not issue.evidence.auto or within_ceiling(task, policy))
+    """Evidence holds only while the configuration that allowed it does."""
+    if (evidence := issue.evidence) is None:
+        return False
+    return within_ceiling(task, policy) if evidence.auto else policy.is_maintainer(issue.live.ref.repo, evidence.login)
 
 
 def carve_out_applies(issue: OwnedIssue, seen: Sighting, task: TaskState, policy: Policy) -> bool:

@@ -103,8 +103,12 @@ def enforce(step: Step) -> None:
     uncleared = ship.uncleared(task, step.policy)
     if not uncleared or task.park or task.state not in PAST_THE_GATE:
         return
-    outgrown = any(issue.evidence for issue in uncleared)
-    step.move(State.REFINED, StateReason.OVER_CEILING if outgrown else StateReason.ISSUE_ACQUIRED)
-    step.tell(notices.over_ceiling(task) if outgrown else notices.issue_acquired(uncleared))
+    lapsed = [issue.evidence for issue in uncleared if issue.evidence]
+    if any(evidence.auto for evidence in lapsed):
+        step.move(State.REFINED, StateReason.OVER_CEILING)
+        step.tell(notices.over_ceiling(task))
+    else:
+        step.move(State.REFINED, StateReason.ISSUE_ACQUIRED)
+        step.tell(notices.APPROVER_REMOVED if lapsed else notices.issue_acquired(uncleared))
     for issue in uncleared:
         issue.evidence = None

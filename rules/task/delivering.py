@@ -189,7 +189,7 @@ def halt_merge(step: Step) -> None:
         step.cancelled.append(effects.Merge.__name__)
         step.read(Need.HEADS)
     for mr in task.open_mrs:
-        if mr.enqueued or (mr.ours and mr.live.mergeability is Mergeability.QUEUED and mr.merge_tries):
+        if mr.enqueued or (mr.live.mergeability is Mergeability.QUEUED and mr.merge_tries):
             mr.enqueued, mr.merge_tries = False, 0
             step.emit(effects.Dequeue(ref=mr.live.ref))
 

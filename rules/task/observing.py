@@ -133,7 +133,7 @@ def follow_people(step: Step) -> None:
                     step.tell(notices.partially_merged(task), ref=issue.live.ref)
             return
     if task.state is State.UNDER_IMPLEMENTATION and not task.holds_branch:
-        if task.park_reason in (ParkReason.AWAITING_HUMAN, ParkReason.IMPLEMENT_DECLINED):
+        if task.park_reason in (ParkReason.AWAITING_HUMAN, ParkReason.IMPLEMENT_DECLINED, ParkReason.ADMISSION_STARVED):
             release(step, "a person's push")
         if task.park is None:
             step.move(State.AWAITING_REVIEW, StateReason.BRANCH_MOVED)

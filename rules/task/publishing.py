@@ -24,7 +24,9 @@ def publish(step: Step, projecting: bool) -> None:
     if changed(step, "demand", (demand.open, demand.want), at_first=(False, None)):
         step.emit(effects.AskForSlot(demand=demand))
     _claim(step)
-    if task.runs:
+    # The sweep takes an edited status for a change, which makes a blocked merge try again, which would edit the status.
+    trying = task.state is State.MERGED and not task.park and (task.reading or task.merging)
+    if task.runs and not trying:
         for item in task.issues or task.mrs:
             _report(step, item)
         for issue in task.issues:

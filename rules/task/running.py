@@ -162,6 +162,9 @@ def ended(step: Step, run_id: RunId, end: Exit) -> None:
         f"run {run.id.number} ended: {result}" + (f" ({detail})" if detail and not run.stopping else "")
     )
 
+    if task.park_reason is ParkReason.IDENTITY_UNVERIFIED and result != "no-outcome":
+        release(step, "a run that was cut off before it could try again")
+
     counters.failed_starts = counters.failed_starts + 1 if result == "failed-start" else 0
     counters.interruptions = counters.interruptions + 1 if result in ("outage", "lost") else 0
     if result == "finished":

@@ -28,7 +28,7 @@ EDGES = (
     Edge((REFINED,), WRITING, Why.APPROVED, "the approval gate grants"),
     Edge((REFINED,), DONE, Why.DELIVERED, "a brainstorm, refine or incident has delivered its result", True),
     Edge((WRITING,), REFINED, Why.PLAN_CHANGED, "the agent wrote a plan other than the approved one"),
-    Edge(PAST_THE_GATE, REFINED, Why.ISSUE_ACQUIRED, "it owns an open issue that nobody has approved"),
+    Edge(PAST_THE_GATE, REFINED, Why.ISSUE_ACQUIRED, "it owns an open issue that no current maintainer has approved"),
     Edge(PAST_THE_GATE, REFINED, Why.OVER_CEILING, "the change outgrew `autoApproveMaxSignificance`"),
     Edge((WRITING,), REVIEW, Why.SUBMITTED, "the agent submitted, and the ship gate passed"),
     Edge((WRITING,), REVIEW, Why.BRANCH_MOVED, "someone else pushed to a taken-over or adopted branch"),

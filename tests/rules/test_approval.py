@@ -116,6 +116,18 @@ def test_a_removed_maintainer_approves_nothing():
     assert world.claims(world.last_comment).refusal == (200, "no-maintainer-comment")
 
 
+def test_removing_a_maintainer_takes_back_what_they_approved():
+    world = s.merging().configure(scm={"maintainer_logins": ["second"]}).ci("success").wait(30)
+    assert (world.at, world.forge.merges, world.told("no longer a maintainer")) == ("refined", [], 1)
+    assert world.asks().say(by="second").claims(world.last_comment).submits().at == "done"
+
+
+def test_a_run_that_is_cut_off_after_a_refusal_is_replaced():
+    world = s.answered().claims().exits("lost")
+    assert world.claims(world.last_comment).at == "under-implementation"
+    assert s.answered().claims().exits().at == REFUSED
+
+
 def test_a_repository_s_empty_list_replaces_the_project_s():
     world = s.answered(api={"maintainer_logins": []})
     assert world.claims(world.last_comment).at == REFUSED

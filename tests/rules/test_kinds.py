@@ -72,6 +72,13 @@ def test_a_push_takes_the_branch_back_whoever_made_it():
     assert world.send(events.Push(run=writer, repo="api", ref="refs/heads/feature", sha="0" * 40)).status == 401
 
 
+def test_a_push_while_the_writer_starves_in_the_queue_starts_no_writer():
+    world = s.taken_over(max_concurrent_agents=1)
+    world.other_runs = [world.demand.want]
+    assert world.exits().wait(s.DAY).at == "under-implementation/admission-starved"
+    assert world.person_pushes().task.ticket.kind == "review"
+
+
 def test_after_a_stand_down_an_approved_head_merges_but_nothing_is_repaired():
     assert s.taken_over().person_pushes().judges().ci("success").wait(30).at == "done"
     world = s.taken_over().person_pushes().judges().ci("failed")

@@ -240,6 +240,14 @@ def test_a_blocked_merge_names_whose_review_is_wanted():
     assert world.hint(MR).hint(MR).told("a review by security") == 1
 
 
+def test_a_merge_that_stays_blocked_writes_nothing_that_the_sweep_would_take_for_a_change():
+    world = s.adopted().judges().ci("success")
+    world.forge.answers_merges_with = "blocked"
+    world.wait(60).asked.clear()
+    assert (world.hint(MR, swept=True).at, world.did(effects.EditStatus)) == ("merged/merge-blocked", [])
+    assert len(world.did(effects.Merge)) == 1
+
+
 def test_a_failed_job_is_run_again_before_red_counts():
     world = s.merging().ci("failed", job="7")
     assert (world.at, [rerun.jobs for rerun in world.did(effects.Rerun)]) == ("merged", [("7",)])
