@@ -1,7 +1,7 @@
 """Starting the Task for a schedule's tick or an alert, if there is work for one."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from itertools import count
 
 from activities.reading import read
@@ -27,29 +27,36 @@ class NoWork(Exception):
 async def launch(scope: Scope, occasion: Occasion) -> Launched:
     name = names.project_task(scope.project, occasion.origin, occasion.suffix)
     earlier = await scope.workflows.standing(name)
-    if earlier and (earlier.alive or occasion.origin is not Origin.INCIDENT):
-        return Launched(task=name)
-    if earlier and earlier.closed_at is None:
-        raise StillEnding(name)
-    seed = Seed(name=name, origin=occasion.origin, title=occasion.title or occasion.origin.title())
-    try:
-        seed = seed.model_copy(update=await _PREPARE[occasion.origin](scope, occasion))
-    except NoWork as reason:
-        return Launched(task=None, why_not=str(reason))
-    await scope.workflows.mint(scope.project, seed, [earlier.ending if earlier else None])
+    # An alert group keeps its name. Any other name is one tick's, so an earlier Task means that this is a retry.
+    if earlier is None or (occasion.origin is Origin.INCIDENT and not earlier.alive):
+        if earlier and earlier.closed_at is None:
+            raise StillEnding(name)
+        try:
+            details = await _PREPARE[occasion.origin](scope, occasion)
+        except NoWork as reason:
+            return Launched(task=None, why_not=str(reason))
+        seed = Seed(name=name, origin=occasion.origin, title=occasion.title or occasion.origin.title())
+        await scope.workflows.mint(
+            scope.project, seed.model_copy(update=details), [earlier.ending if earlier else None]
+        )
+    # Temporal's lists lag, and the next occasion goes by them.
+    async for _ in _polls():
+        if await anext(scope.workflows.tasks(tasks_query(f'WorkflowId = "{name}"')), None):
+            break
     return Launched(task=name)
 
 
 async def outlast(scope: Scope, occasion: Occasion) -> None:
     """Waits until each Task of this kind has ended or parked, whichever occasion started it."""
-    # A Task that has only just started may not be listed yet.
-    own = names.project_task(scope.project, occasion.origin, occasion.suffix)
-    for name in {own, *(task.name for task in await _open_tasks(scope, occasion.origin))}:
-        for polls in count(1):
-            standing = await scope.workflows.standing(name)
-            if not (standing and standing.alive) or standing.memo.task.status.park_reason:
-                break
-            await asyncio.sleep(min(polls / 10, 5))
+    async for _ in _polls():
+        if all(task.status.park_reason for task in await _open_tasks(scope, occasion.origin)):
+            return
+
+
+async def _polls() -> AsyncIterator[None]:
+    for polls in count(1):
+        yield
+        await asyncio.sleep(min(polls / 20, 5))
 
 
 async def _open_tasks(scope: Scope, origin: Origin) -> list[Task]:

@@ -110,18 +110,20 @@ def test_a_storm_of_alerts_is_one_incident_with_a_slot_of_its_own_and_one_issue(
 
 def test_brainstorm_waits_for_refine_which_folds_closes_and_links(new_team, site):
     people, private = site.new_repo(), site.new_repo(private=True)
-    scm = {"guidance": "Aim for <speed>.", "cron": {"brainstorm": {"targetOpenProposals": 2}}}
-    team = new_team(people, private, project={"scm": scm})
+    cron = {"brainstorm": {"schedule": "0 3 29 2 *", "targetOpenProposals": 2}}
+    team = new_team(
+        people, private, project={"scm": {"guidance": "Aim for <speed>.", "cron": cron}, "maxConcurrentAgents": 5}
+    )
     (kept, keeper, _), (twin, folded, _) = team.asked(), team.asked()
     approved, working, _ = team.approved()
     stale, secret = (repo.open_issue("Old") for repo in (people, private))
     team.run("implement", team.task_of(stale))
 
     # The barrier holds for a refine Task that the brainstorm did not start, too.
-    team.configure({"maxConcurrentAgents": 5})
     refine = team.run("refine", launched(team, "refine"))
-    launched(team, "refine", "still open")
+    team.temporal("schedule", "trigger", "--schedule-id", f"trigger:{team.name}:brainstorm")
     assert launch(team, "brainstorm")["pending"]
+    assert launch(team, "refine")["why_not"] == f"{refine.task} is still open"
     assert {keeper, folded, working} <= {task["metadata"]["name"] for task in refine.ok("task_list")["items"]}
     for other in (working, team.task_of(stale)):
         assert refine.refused("submit_outcome", folds=[{"task": keeper}, {"task": other}]) == (409, "cannot-fold")
