@@ -31,6 +31,17 @@ async def follow(workflows: Workflows, project: str, cron: Cron) -> None:
                 raise
 
 
+async def projects(workflows: Workflows) -> set[str]:
+    """Those that have a Schedule. Another installation may share the namespace, but not the task queue."""
+    found = set()
+    async for entry in await workflows.client.list_schedules():
+        if entry.schedule and getattr(entry.schedule.action, "workflow", None) == "Trigger":
+            action = (await workflows.client.get_schedule_handle(entry.id).describe()).schedule.action
+            if isinstance(action, temporal.ScheduleActionStartWorkflow) and action.task_queue == workflows.task_queue:
+                found.add(entry.id.split(":")[1])
+    return found
+
+
 async def _put(workflows: Workflows, name: str, occasion: Occasion, expression: str) -> None:
     schedule = temporal.Schedule(
         action=temporal.ScheduleActionStartWorkflow("Trigger", occasion, id=name, task_queue=workflows.task_queue),

@@ -59,13 +59,12 @@ class Announcer:
         for project, tenant in tenants.items():
             if self._announced.get(project) is tenant:
                 continue
-            await workflows.tell_project(
-                project, "configured", tenant.fingerprint(self._services.settings.admin_secret)
-            )
+            fingerprint, reloaded = tenant.fingerprint(self._services.settings.admin_secret), project in self._announced
+            await workflows.tell_project(project, "configured", fingerprint, reloaded)
             for repo in tenant.policy.repositories:
                 await workflows.tell_repository(project, repo, "configured")
             await schedules.follow(workflows, project, tenant.policy.spec.scm.cron)
-            if project in self._announced:
+            if reloaded:
                 log.info("the configuration changed", project=project)
             self._announced[project] = tenant
 
