@@ -61,8 +61,9 @@ class ProjectMemory(Fact):
     granted: dict[str, int] = {}
     held_back: dict[str, int] = {}
     expenses: list[Expense] = []
-    fingerprint: str = "new"
-    announced: str = ""
+    fingerprint: str = ""
+    has_news: bool = True
+    """Its Tasks have yet to hear of the configuration, or that this workflow has begun afresh."""
 
 
 class Audit(Fact):

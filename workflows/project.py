@@ -17,17 +17,20 @@ from workflows.lanes import SIGNALS_AT_ONCE, Lanes, locally
 
 AUDIT_EVERY = timedelta(seconds=30)
 BOOKS_KEPT = timedelta(days=92)
+ANNOUNCE = Job(
+    activity="Announce", argument={}, lane="announce", key="", summary="Tell every Task of the configuration"
+)
 
 
 @workflow.defn(name="Project")
 class ProjectWorkflow:
     @workflow.init
     def __init__(self, memory: ProjectMemory) -> None:
-        self.project, self.fingerprint, self.announced = memory.project, memory.fingerprint, memory.announced
+        self.project, self.fingerprint = memory.project, memory.fingerprint
         self.demands = {demand.key: demand for demand in memory.demands}
         self.granted, self.held_back = dict(memory.granted), dict(memory.held_back)
         self.books = {expense.key: expense for expense in memory.expenses}
-        self.lanes = Lanes(memory.project, [], self._finished)
+        self.lanes = Lanes(memory.project, [ANNOUNCE] if memory.has_news else [], self._finished)
         self.changed = True
 
     @workflow.run
@@ -36,7 +39,6 @@ class ProjectWorkflow:
         while not workflow.info().is_continue_as_new_suggested():
             if self.changed:
                 self.changed = False
-                self._announce()
                 await self._admit()
             self.lanes.start()
             await workflow.wait_condition(
@@ -61,7 +63,10 @@ class ProjectWorkflow:
         self.books[expense.key] = expense
 
     @workflow.signal
-    def configured(self, fingerprint: str) -> None:
+    def configured(self, fingerprint: str, reloaded: bool) -> None:
+        """Each worker reports its own reload: a Task that heard of an earlier one may have run on a slower worker."""
+        if reloaded or fingerprint != self.fingerprint:
+            self.lanes.add(ANNOUNCE)
         self.fingerprint, self.changed = fingerprint, True
 
     @workflow.query
@@ -113,12 +118,6 @@ class ProjectWorkflow:
             return
         self._forget(demand.key)
 
-    def _announce(self) -> None:
-        if self.fingerprint != self.announced:
-            key, summary = self.fingerprint, "Tell every Task that the configuration changed"
-            if all(job.key != key for job in self.lanes.pending):
-                self.lanes.add(Job(activity="Announce", argument={}, lane="announce", key=key, summary=summary))
-
     async def _audit_regularly(self) -> None:
         """A terminated Task cannot give its slot back. This is also what notices that a new day has begun."""
         while True:
@@ -131,8 +130,6 @@ class ProjectWorkflow:
             self.changed = True
 
     def _finished(self, job: Job, result: Any, failure: Failure | None) -> None:
-        if job.activity == "Announce":
-            self.announced, self.changed = job.key, True
         for key in result or ():
             self._forget(key)
 
@@ -145,5 +142,5 @@ class ProjectWorkflow:
             held_back=self.held_back,
             expenses=[expense for expense in self.books.values() if expense.day >= oldest],
             fingerprint=self.fingerprint,
-            announced=self.announced,
+            has_news=ANNOUNCE in self.lanes.pending,
         )
