@@ -1,15 +1,16 @@
 """Finding or starting the Task for an item, on a webhook's word or the sweep's."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import structlog
 
 from activities.reading import read_item
 from activities.scope import Scope
-from forges.errors import Denied, Gone, Unavailable
+from forges.errors import ForgeError, Gone, Unavailable
 from rules import names, routing
-from rules.facts import Hint
+from rules.facts import Hint, Ref
 from rules.sweep import Route, Sweep, Swept, Watch, advance
 from rules.task.events import hint_message
 from rules.task.minting import Seed
@@ -50,14 +51,9 @@ async def _mint(scope: Scope, hint: Hint, before: routing.Before | None) -> Seed
 
 async def route(scope: Scope, job: Route) -> None:
     hint = job.hint
-    if hint.ref is None or not _is_enrolled(scope, hint.repo):
-        return
-    try:
-        if not await _forward(scope, hint, names.tasks_named_for(hint.ref)):
-            await _mint(scope, hint, job.before)
-    except Denied as error:
-        # No Task exists yet that could park, so the event waits here for the token to be mended.
-        raise Unavailable(str(error)) from error
+    assert hint.ref
+    if _is_enrolled(scope, hint.repo) and not await _forward(scope, hint, names.tasks_named_for(hint.ref)):
+        await _mint(scope, hint, job.before)
 
 
 def _is_enrolled(scope: Scope, repo: str) -> bool:
@@ -78,39 +74,41 @@ async def sweep(scope: Scope, job: Sweep) -> Swept:
         # It was renamed or transferred, so what happened there since the last pass is still news.
         watch = watch.model_copy(update={"url": url})
 
-    watch, hints = advance(watch, await forge.changes(watch.since))
+    watch, changed = advance(watch, await forge.changes(watch.since))
     unowned = dict.fromkeys(watch.backlog)
-    for hint in hints:
-        if not await _forward_swept(scope, hint, job.owners):
-            unowned[hint] = None
-    room, backlog = policy.spec.max_new_tasks_per_sweep, []
-    for hint in unowned:
-        assert hint.ref
+    for ref in changed:
+        with suppress(StillEnding):
+            if await _forward(scope, _swept(ref), _candidates(ref, job.owners)):
+                continue
+        unowned[ref] = None
+    return await _start_tasks(scope, list(unowned), watch, job.owners)
+
+
+async def _start_tasks(scope: Scope, unowned: list[Ref], watch: Watch, owners: dict[str, str]) -> Swept:
+    """Whatever cannot be dealt with in this pass stays in the backlog, and holds up nothing else."""
+    room, next_in, done = scope.policy.spec.max_new_tasks_per_sweep, scope.policy.sweep_seconds, set()
+    for ref in unowned:
         if room == 0:
-            backlog.append(hint)
-            continue
+            break
         try:
-            if not await _forward(scope, hint, _candidates(hint, job.owners)):
-                seed = await _mint(scope, hint, routing.before_enrolment(hint.ref, watch.census))
+            if not await _forward(scope, _swept(ref), _candidates(ref, owners)):
+                seed = await _mint(scope, _swept(ref), routing.before_enrolment(ref, watch.census))
                 room -= seed is not None and not seed.parked
+            done.add(ref)
         except StillEnding:
-            backlog.append(hint)
-        except Unavailable as error:
-            if error.retry_after:
-                raise
-            # The forge has just answered, so this may be the one item that it cannot show.
-            log.warning("left for the next sweep", item=str(hint.ref), error=str(error))
-            backlog.append(hint)
-    return Swept(watch=watch.model_copy(update={"backlog": backlog}), next_in=policy.sweep_seconds)
+            pass
+        except ForgeError as error:
+            log.warning("left for the next sweep", item=str(ref), error=str(error))
+            if isinstance(error, Unavailable) and error.retry_after:
+                next_in = max(next_in, error.retry_after)
+                break
+    backlog = [ref for ref in unowned if ref not in done]
+    return Swept(watch=watch.model_copy(update={"backlog": backlog}), next_in=next_in)
 
 
-def _candidates(hint: Hint, owners: dict[str, str]) -> list[str]:
-    assert hint.ref
-    return [*filter(None, [owners.get(routing.claim_key(hint.ref))]), *names.tasks_named_for(hint.ref)]
+def _swept(ref: Ref) -> Hint:
+    return Hint(repo=ref.repo, ref=ref, swept=True)
 
 
-async def _forward_swept(scope: Scope, hint: Hint, owners: dict[str, str]) -> bool:
-    try:
-        return await _forward(scope, hint, _candidates(hint, owners))
-    except StillEnding:
-        return False
+def _candidates(ref: Ref, owners: dict[str, str]) -> list[str]:
+    return [*filter(None, [owners.get(routing.claim_key(ref))]), *names.tasks_named_for(ref)]

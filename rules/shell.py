@@ -29,6 +29,8 @@ class Job(Fact):
     local: bool = False
     once: bool = False
     """It rests on facts that go stale, so it starts at once or not at all, and is never retried."""
+    attempts: int = 0
+    """If 0, it is retried until it succeeds or is refused."""
     endless: bool = False
     quiet: bool = False
     """If it succeeds with no result, there is nothing to decide."""

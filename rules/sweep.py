@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from rules.facts import Census, Changes, Fact, Hint
+from rules.facts import Census, Changes, Fact, Hint, Ref
 from rules.routing import Before
 from rules.shell import Job
 
@@ -20,7 +20,7 @@ class Watch(Fact):
     cursor: datetime
     recent: dict[str, datetime] = {}
     """Changes inside the overlap that have been passed on already."""
-    backlog: list[Hint] = []
+    backlog: list[Ref] = []
     """Items that are waiting for a pass with room to start their Tasks."""
 
     @property
@@ -57,7 +57,7 @@ class RepositoryMemory(Fact):
     jobs: list[Job] = []
 
 
-def advance(watch: Watch, changes: Changes) -> tuple[Watch, list[Hint]]:
+def advance(watch: Watch, changes: Changes) -> tuple[Watch, list[Ref]]:
     news = sorted(
         (c for c in changes.items if watch.recent.get(str(c.ref)) != c.updated_at), key=lambda c: c.ref.number
     )
@@ -67,5 +67,4 @@ def advance(watch: Watch, changes: Changes) -> tuple[Watch, list[Hint]]:
         for change in changes.items
         if changes.now - OVERLAP - TIMESTAMP_GRAIN <= change.updated_at <= changes.now - TIMESTAMP_GRAIN
     }
-    hints = [Hint(repo=change.ref.repo, ref=change.ref, swept=True) for change in news]
-    return watch.model_copy(update={"cursor": changes.now, "recent": recent}), hints
+    return watch.model_copy(update={"cursor": changes.now, "recent": recent}), [change.ref for change in news]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -41,7 +42,7 @@ async def perform(project: str, job: Job) -> Any:
         start_to_close_timeout=timedelta(days=366) if job.endless else timedelta(hours=1),
         schedule_to_start_timeout=STALE_AFTER if job.once else None,
         heartbeat_timeout=HEARTBEAT,
-        retry_policy=RetryPolicy(maximum_attempts=1) if job.once else PERSISTENT,
+        retry_policy=replace(PERSISTENT, maximum_attempts=1 if job.once else job.attempts),
         summary=job.summary,
     )
 
@@ -107,7 +108,7 @@ class Lanes:
             kind = cause.type if isinstance(cause, ApplicationError) else None
             failure = Failure(kind=kind or "Timeout", message=getattr(cause, "message", "it did not finish"))
             if isinstance(cause, ApplicationError) and cause.next_retry_delay:
-                # Temporal does not retry this job, but the rules may ask for it again as soon as they hear.
+                # Temporal has stopped retrying, but the rules may ask for it again as soon as they hear.
                 await workflow.sleep(cause.next_retry_delay, summary="As long as the forge asked")
         if self._running.get(lane) is job:
             del self._running[lane], self._workers[lane]

@@ -16,6 +16,10 @@ from rules.task.events import hint_message
 from workflows.lanes import SIGNALS_AT_ONCE, Lanes
 
 ROUTING_LANES = 8
+# The sweep finds every change in the end, so a hint may be given up for the sake of the others.
+ROUTING_ATTEMPTS = 8
+MOST_CARRIED = 2000
+"""Hints, and again jobs, so that the next run's input stays under Temporal's 2 MB."""
 SWEEP = "Sweep"
 
 
@@ -39,8 +43,8 @@ class RepositoryWorkflow:
                 await asyncio.gather(*map(self._deliver, hints))
             self.lanes.start()
             await workflow.wait_condition(self._has_work)
-        jobs = [job for job in self.lanes.pending if job.activity != SWEEP]
-        carried = {"watch": self.watch, "hints": self.hints, "owners": self.owners, "jobs": jobs}
+        jobs = [job for job in self.lanes.pending if job.activity != SWEEP][:MOST_CARRIED]
+        carried = {"watch": self.watch, "hints": self.hints[:MOST_CARRIED], "owners": self.owners, "jobs": jobs}
         workflow.continue_as_new(memory.model_copy(update=carried))
 
     @workflow.signal
@@ -90,6 +94,7 @@ class RepositoryWorkflow:
                     lane=str(hint.ref.number % ROUTING_LANES),
                     key=f"{hint.ref} {hint.what} {hint.sha}",
                     summary=f"Find or start the Task for {hint.ref}",
+                    attempts=ROUTING_ATTEMPTS,
                 )
             )
 

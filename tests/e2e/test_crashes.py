@@ -19,6 +19,8 @@ def test_after_everything_is_killed_each_task_carries_on(new_team, new_installat
     people.set_status(sha)
     team.wait(deploying, state="deployed")
     deploy = team.forge("merge_request", mr.number).merge_commit
+    people.set_status(deploy, "failure", "deploy")
+    team.wait(deploying, parkReason="deploy-blocked")  # Its next poll is minutes away.
     _, merging, _, awaited = team.reviewed()
     asked_issue, parked, _ = team.asked()
     _, reviewing, _, _ = team.submitted()

@@ -43,8 +43,10 @@ def test_an_item_that_the_forge_cannot_show_holds_up_no_other(new_team, people, 
     first, second = team.task_of(people.open_issue()), team.task_of(people.open_issue())
     team.wait(second, state="new")
     assert team.status(first) is None
+    limited = proxy.fail(broken.pattern, 429, headers={"Retry-After": "2"})
     broken.mend()
     team.wait(first, state="new")
+    assert proxy.seen(broken.pattern)[-1].at - limited.hits[0].at >= 2
 
 
 def test_a_revoked_token_or_an_archived_repository_parks_with_the_reason_until_it_is_mended(team, gitea):

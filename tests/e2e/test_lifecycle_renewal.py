@@ -12,7 +12,7 @@ from tests.e2e.installation import eventually, is_running
 from tests.e2e.team import name_of
 from worker.embedded import LOW_LATENCY, answering
 
-LOW_LIMITS = {"limit.historyCount.suggestContinueAsNew": 60}
+LOW_LIMITS = {"limit.historyCount.suggestContinueAsNew": 60, "limit.numPendingSignals.error": 120}
 IDLE_SIGNALS = {
     "Task": ("tick",),
     "Project": ("demand", {"task": "nobody", "serial": [1, 1], "open": False, "want": None}),
@@ -92,3 +92,9 @@ def test_all_three_workflows_continue_as_new_and_lose_nothing(restless, new_team
     people.set_status(sha)
     team.wait(task, state="done", stateReason="delivered")
     assert [said.split()[0] for said in team.said(issue)] == ["###", "**Paused:**", "Delivered"]
+
+    # More events at once than a workflow may have signals on their way. Their Task is gone, so its claims lapse.
+    commits = [f"{number:040}" for number in range(150)]
+    team.signal(team.repository_workflow, "claim", {"repo": name_of(people), "task": "nobody", "keys": commits})
+    team.signal(team.repository_workflow, "configured")
+    eventually(lambda: not team.workflow(team.repository_workflow, lambda handle: handle.query("owner", commits[0])))
