@@ -30,6 +30,7 @@ class Story:
     mr: int = 0
     branch: str = ""
     moments: set[str] = field(default_factory=set)
+    tested: set[str] = field(default_factory=set)
     called_off: bool = False
 
     @classmethod
@@ -47,6 +48,12 @@ class Story:
         # Whatever follows a close starts a second Task, which is another story.
         if not self.called_off and "ended" not in self.moments:
             getattr(self, deed)()
+
+    def test(self, commit=None):
+        commit = commit or self.repo.api("GET", f"/branches/{self.branch}")["commit"]
+        if commit["id"] not in self.tested:
+            self.tested.add(commit["id"])
+            self.repo.set_status(commit["id"], "failure" if commit["message"].startswith("Break") else "success", CHECK)
 
     def approve(self):
         self.repo.comment(self.issue, "Yes, go ahead.")
@@ -81,8 +88,7 @@ class Story:
 
 class People:
     def __init__(self):
-        self.stories, self.mishaps = [], []
-        self._timers, self._broken_commits = [], set()
+        self.stories, self.mishaps, self._timers = [], [], []
 
     def begin(self, story, repo):
         story.repo = repo
@@ -111,16 +117,17 @@ class People:
     def hear(self, event, payload):
         if event == "push" and (found := re.search(r"tatara/(.+)-issue-(\d+)", payload["ref"])):
             story = next(s for s in self.stories if (s.repo.name, s.issue) == (found[1], int(found[2])))
-            self._pushed(story, payload["after"], payload["head_commit"]["message"])
+            if not story.ci_awaits_review:
+                self.later(story.ci_seconds, story.test, payload["head_commit"])
         elif payload["sender"]["login"] == BOT and (item := payload.get("issue") or payload.get("pull_request")):
             story = self.stories[int(item["title"].split()[1])]
             if event == "pull_request" and payload["action"] == "opened":
                 story.mr, story.branch = item["number"], item["head"]["ref"]
                 self._reach(story, "opened")
-            elif review := payload.get("review"):
+            elif payload.get("review"):
                 self._reach(story, "reviewed")
                 if story.ci_awaits_review:
-                    self.later(story.ci_seconds, self._test, story, re.search("[0-9a-f]{40}", review["content"])[0])
+                    self.later(story.ci_seconds, story.test)
             elif event == "issue_comment":
                 self._told(story, payload["comment"]["body"])
 
@@ -142,12 +149,3 @@ class People:
             if when == moment:
                 self.later(seconds, story.do, deed)
         return True
-
-    def _pushed(self, story, sha, message):
-        if message.startswith("Break"):
-            self._broken_commits.add(sha)
-        if not story.ci_awaits_review:
-            self.later(story.ci_seconds, self._test, story, sha)
-
-    def _test(self, story, sha):
-        story.repo.set_status(sha, "failure" if sha in self._broken_commits else "success", CHECK)

@@ -11,7 +11,8 @@ import httpx
 
 from tests.e2e.proxy import DROP, Fault, Proxy
 
-READS_FAILING, WRITES_FAILING, SLOW_CALLS = 0.02, 0.12, 0.02
+READS_FAILING, WRITES_FAILING, RARE_WRITES_FAILING, SLOW_CALLS = 0.01, 0.1, 0.3, 0.02
+RARE_WRITES = ("/pulls", "/reviews", "/merge")
 PAST_THE_TIMEOUT = 32
 
 
@@ -26,7 +27,8 @@ class FlakyForge(Proxy):
         random, writes = self.random, not call.line.startswith("GET") and "upload-pack" not in call.line
         if random.random() < SLOW_CALLS:
             time.sleep(random.uniform(0, 2))
-        if random.random() >= (WRITES_FAILING if writes else READS_FAILING):
+        write_risk = RARE_WRITES_FAILING if call.line.endswith(RARE_WRITES) else WRITES_FAILING
+        if random.random() >= (write_risk if writes else READS_FAILING):
             return None
         status, took_effect = random.choice([500, 502, 503, 429, DROP]), writes and random.random() < 0.6
         hang = random.choice([0, 3, PAST_THE_TIMEOUT]) if status == DROP else 0
