@@ -24,7 +24,7 @@ _CLOSING_KEYWORD = re.compile(
     r"(?:[\w./-]{0,200}[#!]\d|https?://|[a-z]{2,20}-\d))",
     re.I,
 )
-_PUNCTUATION = re.compile(r"([\\`*_\[\]<>|~&@#!])")
+_PUNCTUATION = re.compile(r"([\\`*_\[\]<>|~&@#!$])")
 
 
 def digest(*parts: object) -> str:

@@ -96,7 +96,7 @@ def summary(task: TaskState, notes: Sequence[Entry], policy: Policy) -> str:
     if task.mrs and task.issues:
         sort = "Merge" if policy.spec.scm.provider is Provider.GITLAB else "Pull"
         lines.append(f"- {sort} request{'s' * (len(task.mrs) > 1)}: {links(task.mrs)}")
-    lines.append(f"- Spent: ${task.spend.usd:.2f} of ${task.budget(policy):.2f}")
+    lines.append(literal(f"- Spent: ${task.spend.usd:.2f} of ${task.budget(policy):.2f}"))
     return "\n".join(lines)
 
 
