@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import httpx
 from rich.table import Column
+from structlog.testing import capture_logs
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError
 
@@ -88,9 +89,13 @@ def _git() -> Finding:
 async def _sandbox(settings: Settings) -> Finding:
     if not settings.sandbox:
         return Finding("warn", "sandbox", "Agents run with all of this user's access.", "Leave --no-sandbox out.")
-    if problem := await sandbox_problem():
+    with capture_logs() as logged:
+        problem = await sandbox_problem()
+    if problem:
         fix = "Do as that says, or pass --no-sandbox to give agents all of this user's access."
         return Finding("fail", "sandbox", problem, fix)
+    if logged:
+        return Finding("warn", "sandbox", logged[0]["event"], "Do as that says, if builds download anything.")
     return Finding("ok", "sandbox", "A confined command ran.")
 
 

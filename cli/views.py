@@ -46,7 +46,9 @@ def table(headers: Sequence[str | Column], rows: Iterable[Sequence[object]], ind
     grid = Table(*columns, box=None, pad_edge=False, show_header=any(column.header for column in columns))
     for row in rows:
         grid.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
-    console().print(Padding.indent(grid, indent))
+    with (out := console()).capture() as drawn:
+        out.print(Padding.indent(grid, indent))
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
 def _state(status: Json) -> Text:

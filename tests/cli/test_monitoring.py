@@ -5,12 +5,14 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 import yaml
 
 from crds.vocabulary import ParkReason
 from docs.generate.reference import metrics
+from gateway.stock import Stock
 
 FOLDER = Path(__file__).parents[2] / "deploy/monitoring"
 RULES = yaml.safe_load((FOLDER / "alerts.yaml").read_text())["groups"][0]["rules"]
@@ -99,3 +101,15 @@ def test_a_query_names_real_metrics_and_labels(query):
             known = {sample.labels[label] for family in metric.collect() for sample in family.samples}
             if label in ("reason", "result"):
                 assert {*pattern.split("|")} <= (known or {*ParkReason})
+
+
+async def test_what_a_worker_does_not_answer_is_left_out():
+    """Temporal is a stand-in here. tests/e2e/test_operating.py reads the gauges from a real one."""
+    workflows = Mock(query=AsyncMock(side_effect=TimeoutError))
+    workflows.client.count_workflows = AsyncMock(return_value=Mock(count=3))
+    tenant, stock = Mock(**{"policy.spec.budget.per_day_usd": 100}), Stock()
+    await stock.take(Mock(workflows=workflows, catalog=Mock(tenants={"shop": tenant})))
+    read = stock.registry.get_sample_value
+    assert [read("tatara_answers", {"part": part}) for part in ("temporal", "worker")] == [1, 0]
+    assert read("tatara_tasks", {"state": "new"}) == 3
+    assert read("tatara_day_spend_usd", {"project": "shop"}) is None
