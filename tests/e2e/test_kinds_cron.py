@@ -31,22 +31,18 @@ def test_a_form_that_temporal_refuses_or_reads_otherwise_is_a_configuration_erro
         checked_cron(expression)
 
 
-@pytest.fixture
-def temporal_address(shared_installation):
-    if shared_installation.server is None:
-        shared_installation.configure("none", [])
-        shared_installation.start()
-    return shared_installation.temporal
-
-
-async def test_temporal_fires_each_accepted_form_when_cron_would(temporal_address):
-    client = await Client.connect(temporal_address, data_converter=pydantic_data_converter)
+async def test_temporal_fires_each_accepted_form_when_cron_would(team):
+    client = await Client.connect(team.tatara.temporal, data_converter=pydantic_data_converter)
     workflows, handle = Workflows(client, "nobody-listens"), client.get_schedule_handle("trigger:forms:upgrade")
     for form in FORMS:
         await schedules.follow(workflows, "forms", Cron(upgrade={"schedule": form}))
         ticks = (await handle.describe()).info.next_action_times
         expected = CronSim(SPELT_OUT.get(form, form), ticks[0] - timedelta(seconds=1))
         assert ticks == list(islice(expected, len(ticks))), form
+
+    await handle.pause()
+    await schedules.follow(workflows, "forms", Cron(upgrade={"schedule": "@daily"}))
+    assert (await handle.describe()).schedule.state.paused
 
     # By now it is listed. A start finds it there, and removes it if its Project has gone meanwhile.
     assert await schedules.projects(workflows) == {"forms"}
