@@ -76,7 +76,9 @@ def tasks(items: list[Json]) -> None:
         return [task["metadata"]["name"], title, _state(status), age, usd, status["waitingFor"]]
 
     numbers = [Column(header, justify="right", no_wrap=True) for header in ("Age", "USD")]
-    table([Column("Task", no_wrap=True), "Title", "State", *numbers, "Now"], map(row, items))
+    longest_word = max(len(word) for task in items for word in _state(task["status"]).plain.split())
+    state = Column("State", width=longest_word if sys.stdout.isatty() else None)
+    table([Column("Task", no_wrap=True), "Title", state, *numbers, "Now"], map(row, items))
 
 
 def standing(task: Json) -> None:
