@@ -71,9 +71,9 @@ class _Loader(yaml.BaseLoader):
 
     def check_plain(self) -> bool:
         # YAML reserves a leading `@` and gives it no meaning, and people write `@login` and `@daily`.
-        return bool(self.peek() == "@" or super().check_plain())  # type: ignore[no-untyped-call]
+        return bool(self.peek() == "@" or super().check_plain())
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent) and event.anchor not in self.anchors:

@@ -23,8 +23,6 @@ PACKAGES = {
     "kube-scheduler": "kubernetes-server==1.34.3",
     "kubelet": "kubernetes-server==1.34.3",
     "kubectl": "kubernetes-client==1.34.3",
-    "passt": "passt==2025_06_11.0293c6f",
-    "pasta": "passt==2025_06_11.0293c6f",
     "slirp4netns": "slirp4netns==1.1.8",
     "temporal": "temporalio-cli==1.7.0",
 }

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 import uvicorn
 
 from activities.runners.local import LocalRunner
+from activities.runners.sandbox import sandbox_problem
 from activities.runs import Runs
 from activities.scope import Scope, Services
 from activities.table import Performer, performers
@@ -83,8 +84,8 @@ async def serve(
         catalog = Catalog(source)
         await catalog.refresh()
         listener = stack.enter_context(_listen(settings))
-        if worker and settings.runner == "local" and settings.sandbox:
-            await _require_sandbox()
+        if worker and settings.runner == "local" and settings.sandbox and (problem := await sandbox_problem()):
+            raise ConfigError(problem)
         address = None
         if alone and not temporal.configured_address():
             embedded = await stack.enter_async_context(embedded_temporal(settings.data, temporal_port))
@@ -141,13 +142,6 @@ def _listen(settings: Settings) -> socket.socket:
         raise ConfigError(
             f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. Try another --port."
         ) from None
-
-
-async def _require_sandbox() -> None:
-    from activities.runners.sandbox import sandbox_problem
-
-    if problem := await sandbox_problem():
-        raise ConfigError(f"{problem}\nTo run agents unconfined, with all of this user's access, pass --no-sandbox.")
 
 
 async def _while_alive(check: Callable[[], None]) -> None:

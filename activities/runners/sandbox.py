@@ -43,8 +43,8 @@ NOT_THE_INTERNET = [
 ]
 ADVICE = (
     "The sandbox needs Linux with user namespaces: on Ubuntu, `sysctl kernel.apparmor_restrict_unprivileged_userns=0` "
-    "allows them, and a container needs to be privileged. Otherwise use the kubernetes runner, or pass --no-sandbox "
-    "and let agents do whatever this user can."
+    "allows them, and a container needs the options in docker-compose.yml. Otherwise use the kubernetes runner, "
+    "or pass --no-sandbox and let agents do whatever this user can."
 )
 
 
