@@ -31,13 +31,13 @@ async def hook_pipes(session: Session, repo: str, mirror: Mirror) -> AsyncIterat
         raise GitFailed(f"{HOOKS / 'pre-receive'} is not executable")
     async with AsyncExitStack() as held:
         (asked, question), (answer, answering) = os.pipe(), os.pipe()
-        for descriptor in (question, answer, answering):
+        for descriptor in (asked, question, answer, answering):
             held.callback(os.close, descriptor)
-        reader = asyncio.StreamReader()
-        transport, _ = await asyncio.get_running_loop().connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(asked, "rb")
-        )
-        held.callback(transport.close)
+        # Not connect_read_pipe: uvloop closes such a pipe twice, by when its number may be another thread's.
+        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+        os.set_blocking(asked, False)
+        loop.add_reader(asked, lambda: reader.feed_data(os.read(asked, 65536)))
+        held.callback(loop.remove_reader, asked)
 
         async def serve() -> None:
             lines = os.fsdecode(await reader.readuntil(b"\n\n")).rstrip("\n").split("\n")
