@@ -44,13 +44,10 @@ def test_the_task_hears_of_a_push_before_the_forge_does(world):
     assert world.on_forge() == chunked
 
 
-def test_the_first_push_to_an_empty_repository(empty):
+def test_no_push_makes_an_empty_repositorys_default_branch(empty):
     agent = empty.writer()
-    agent.commit(WORKFLOW)
-    refused(empty, agent, "protected-path")
-    agent("rm", WORKFLOW)
-    agent("update-ref", "-d", "HEAD")
-    assert agent.push("a.txt") == empty.on_forge()
+    agent.commit("a.txt")
+    refused(empty, agent, "no-base-branch")
 
 
 def test_only_its_own_branch_moves_and_only_forward(world):
