@@ -6,7 +6,6 @@ from datetime import timedelta
 from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest, ListSearchAttributesRequest
 from temporalio.client import Client
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
@@ -15,6 +14,7 @@ from activities.scope import Services
 from activities.table import Performer, as_activity
 from config.catalog import ConfigError
 from rules.render.resources import SEARCH_ATTRIBUTES
+from worker.payloads import DATA_CONVERTER
 from workflows.project import ProjectWorkflow
 from workflows.repository import RepositoryWorkflow
 from workflows.task import TaskWorkflow
@@ -32,7 +32,7 @@ async def connect(address: str | None = None) -> Client:
     options = ClientConfig.load_client_connect_config() if address is None else {}
     target = options["target_host"] = address or options.get("target_host") or "127.0.0.1:7233"
     try:
-        return await Client.connect(**options, data_converter=pydantic_data_converter)
+        return await Client.connect(**options, data_converter=DATA_CONVERTER)
     except RuntimeError as error:
         raise ConfigError(f"Temporal does not answer at {target}. Check TEMPORAL_ADDRESS. ({error})") from None
 

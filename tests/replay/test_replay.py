@@ -3,11 +3,11 @@
 import pytest
 from temporalio import workflow
 from temporalio.client import WorkflowHistory
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Interceptor, Replayer, UnsandboxedWorkflowRunner, WorkflowInboundInterceptor
 
 from crds.vocabulary import Origin, State
 from tests.replay import corpus
+from worker.payloads import DATA_CONVERTER
 from worker.temporal import WORKFLOWS
 
 ENTRIES = corpus.load()
@@ -31,7 +31,7 @@ async def replayed(entry):
     replayer = Replayer(
         workflows=WORKFLOWS,
         workflow_runner=UnsandboxedWorkflowRunner(),
-        data_converter=pydantic_data_converter,
+        data_converter=DATA_CONVERTER,
         interceptors=[Keeper()],
     )
     await replayer.replay_workflow(WorkflowHistory.from_json(entry["id"], entry["history"]))
