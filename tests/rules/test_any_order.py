@@ -8,10 +8,18 @@ import sys
 
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from crds.vocabulary import AgentKind, State
 from rules.facts import Hint
+from rules.render.resources import display
 from rules.task import effects, events
 from rules.task.state import OwnedIssue
 from tests.rules import stories as s
@@ -207,6 +215,11 @@ class Life(RuleBasedStateMachine):
         world.slow, world.late, world.failing, world.webhooks = set(), set(), {}, True
         world.forge.tick(1)
         world.flow()
+
+    @invariant()
+    def it_can_be_shown(self):
+        world = self.world
+        assert display(world.task, world.notes, world.policy).attributes["TataraState"] == world.task.state
 
     def teardown(self):
         """Left alone, a Task ends or comes to rest in a park after a few runs. Helped, it always ends."""
