@@ -86,7 +86,7 @@ class Campaign(ExitStack):
             eventually(lambda: not stack.run_processes() and not stack.open_tasks(), seconds=patience)
         found = [("process", f"{process.pid} is still running") for process in stack.run_processes()]
         for task in stack.open_tasks():
-            found.append(("stuck", f"{task['metadata']['name']} is waiting for {task['status']['waitingFor']}"))
+            found.append(("stuck", f"{task['metadata']['name']} is open: {task['status']['waitingFor']}"))
         for repo in self.repos:
             for record in audit.read(repo):
                 name = f"{repo.name}-issue-{record.issue['number']}"
@@ -95,5 +95,5 @@ class Campaign(ExitStack):
                     evidence = {"forge": asdict(record), "task": stack.http.get(f"/api/tasks/{name}").json()}
                     (self.folder / f"{name}.json").write_text(json.dumps(evidence, indent=1))
                     found += wrongs
-        found += [("crash", line) for line in stack.log().splitlines() if "the rules failed" in line]
+        found += [("crash", line[:300]) for line in stack.log().splitlines() if "Traceback" in line]
         return found + [("harness", mishap) for mishap in self.people.mishaps]
