@@ -113,9 +113,10 @@ def plan_before(comment: Comment, seen: Sighting, notes: Sequence[Entry]) -> str
         ((posting, note) for note in notes for posting in note.postings if posting.ref == seen.ref),
         key=lambda entry: entry[0].order,
     )
-    earlier = [entry for entry in postings if entry[0].order < comment.order]
-    if not postings:
+    # A plan that is still being posted may be on the thread already, and be the one that was approved.
+    if not any(note == journal.latest_plan(notes) for _, note in postings):
         return None
+    earlier = [entry for entry in postings if entry[0].order < comment.order]
     posting, note = earlier[-1] if earlier else postings[0]
     return note.body if seen.plans.get(posting.id) == posting.text_hash else None
 

@@ -141,6 +141,17 @@ def test_a_plan_that_was_tampered_with_must_be_posted_and_approved_again():
     assert world.plans().asks().say().claims(world.last_comment).at == "under-implementation"
 
 
+def test_an_earlier_plan_is_not_granted_while_a_later_one_is_being_posted():
+    world = s.planning()
+    first = world.plans().reply.body["id"]
+    later = events.Call(run=world.task.run.id, tool="task_note", arguments={"kind": "plan", "body": "Add two."})
+    [posting] = [effect for effect in world.decide(later).effects if isinstance(effect, effects.PostPlan)]
+    world.perform(posting)
+    world.flow = lambda: world  # The write has landed, and its result never arrives.
+    world.say().reads()
+    assert world.claims(world.last_comment, plan_note_id=first).refusal == (200, "plan-hash-mismatch")
+
+
 def test_a_comment_before_any_plan_approves_only_the_first():
     world = s.planning().say("Just do it.").reads()
     first = world.plans().reply.body["id"]
