@@ -141,7 +141,7 @@ class Clocks(Model):
     residency_seconds: Seconds = 24 * 3600
     """A Task's total time with a run alive."""
     documentation_seconds: Seconds = 2 * 3600
-    """The same for writing documentation, after which the batch is dropped."""
+    """The same for writing documentation, after which the batch is left for the next tick."""
     ci_missing_seconds: Seconds = 600
     """Time for a first check to appear on an approved merge request."""
     merge_seconds: Seconds = 4 * 3600

@@ -504,7 +504,8 @@ spec:
                     minimum: 0
                     exclusiveMinimum: true
                   documentationSeconds:
-                    description: 'The same for writing documentation, after which the batch is dropped. Default: 7200.'
+                    description: 'The same for writing documentation, after which the batch is left for the next tick. Default:
+                      7200.'
                     type: number
                     maximum: 31622400
                     minimum: 0
