@@ -22,6 +22,9 @@ def free_port(preferred: int = 0) -> int:
     """A loopback port that nothing listens on: the preferred one if possible."""
     try:
         with socket.create_server(("127.0.0.1", preferred)) as probe:
+            # Closing our end first leaves the port in TIME_WAIT. For a minute, only a server that names it gets it.
+            with socket.create_connection(probe.getsockname()):
+                probe.accept()[0].close()
             return int(probe.getsockname()[1])
     except OSError:
         if not preferred:

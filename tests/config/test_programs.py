@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import subprocess
 
 import psutil
@@ -6,7 +7,7 @@ import pytest
 import rattler
 
 from config.programs import PACKAGES, ProgramError, program
-from config.servers import Server
+from config.servers import Server, free_port
 
 
 @pytest.fixture
@@ -50,3 +51,10 @@ def test_a_server_that_will_not_stop_is_killed_with_all_that_it_started(tmp_path
         child = psutil.Process(int(server.log.read_text()))
     assert server.process.returncode == -9
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in psutil.wait_procs([child], timeout=2)[1])
+
+
+def test_a_free_port_is_kept_for_the_server_that_names_it():
+    port = free_port()
+    with socket.socket() as bystander, pytest.raises(OSError, match="in use"):
+        bystander.bind(("127.0.0.1", port))
+    socket.create_server(("127.0.0.1", port)).close()
