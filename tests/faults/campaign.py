@@ -17,7 +17,7 @@ from tests.faults.people import People
 from tests.faults.stack import PARTS, PROJECT, Stack
 from tests.faults.weather import FlakyForge, FlakyWebhooks
 
-ISSUES_PER_REPOSITORY, IN_FLIGHT, AGENTS = 8, 30, 8
+ISSUES_PER_REPOSITORY, IN_FLIGHT, AGENTS = 8, 40, 12
 SECONDS_BETWEEN_KILLS = 10
 
 
