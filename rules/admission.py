@@ -25,6 +25,11 @@ class Want(Fact):
     for_strangers: bool
     running: bool
 
+    @property
+    def key(self) -> str:
+        """That of its Demand."""
+        return f"{self.run.task} {self.run.incarnation}"
+
 
 class Demand(Fact):
     """All that one Task asks of its Project. Each replaces the one before."""

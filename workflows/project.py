@@ -77,10 +77,10 @@ class ProjectWorkflow:
     def queue(self) -> dict[str, int]:
         return {"running": len(list(self._wants(holding=True))), "waiting": len(list(self._wants(holding=False)))}
 
-    def _wants(self, holding: bool) -> Iterator[tuple[Demand, Want]]:
+    def _wants(self, holding: bool) -> Iterator[Want]:
         for key, demand in self.demands.items():
             if (want := demand.want) and (want.running or self.granted.get(key) == want.ticket) == holding:
-                yield demand, want
+                yield want
 
     def _forget(self, key: str) -> None:
         for table in (self.demands, self.granted, self.held_back):
@@ -94,36 +94,37 @@ class ProjectWorkflow:
         day = f"{workflow.now():%F}"
         today = [expense for expense in self.books.values() if expense.day == day]
         backlog = Backlog(
-            holding=[want for _, want in holding],
-            waiting=shortlist(want for _, want in waiting),
-            open_tasks=sum(d.open for d in self.demands.values()) + sum(not want.in_flight for _, want in holding),
+            holding=holding,
+            waiting=shortlist(waiting),
+            open_tasks=sum(d.open for d in self.demands.values()) + sum(not want.in_flight for want in holding),
             spent=sum(expense.spend.usd for expense in today),
             spent_on_strangers=sum(expense.spend.usd for expense in today if expense.for_strangers),
         )
         admissions: Admissions = await locally("admit", self.project, backlog, "Hand out free slots", Admissions)
-        granted, letters = {want.run for want in admissions.granted}, []
-        for demand, want in waiting:
+        letters = []
+        for want in admissions.granted:
+            self.granted[want.key], self.changed = want.ticket, True
+            letters.append(self._tell(want, Admitted(ticket=want.ticket, run=want.run)))
+        # On an ordinary day, the rest of a long queue has nothing to hear.
+        for want in waiting if admissions.overspent != "nobody" or self.held_back else ():
             held_back = is_held_back(want, admissions.overspent)
-            if want.run in granted:
-                self.granted[demand.key], self.changed = want.ticket, True
-                letters.append(self._tell(demand, Admitted(ticket=want.ticket, run=want.run)))
-            elif held_back != (self.held_back.get(demand.key) == want.ticket) and len(letters) < SIGNALS_AT_ONCE:
-                self.held_back[demand.key], self.changed = want.ticket if held_back else 0, True
-                letters.append(self._tell(demand, Overspent(held_back=held_back)))
+            if held_back != (self.held_back.get(want.key) == want.ticket) and len(letters) < SIGNALS_AT_ONCE:
+                self.held_back[want.key], self.changed = want.ticket if held_back else 0, True
+                letters.append(self._tell(want, Overspent(held_back=held_back)))
         await asyncio.gather(*letters)
 
-    async def _tell(self, demand: Demand, event: Event) -> None:
+    async def _tell(self, want: Want, event: Event) -> None:
         with suppress(FailureError):
-            await workflow.get_external_workflow_handle(demand.task).signal(event.message, event)
+            await workflow.get_external_workflow_handle(want.run.task).signal(event.message, event)
             return
-        self._forget(demand.key)
+        self._forget(want.key)
 
     async def _audit_regularly(self) -> None:
         """A terminated Task cannot give its slot back. This is also what notices that a new day has begun."""
         while True:
             await workflow.wait_condition(lambda: bool(self.demands))
             await workflow.sleep(AUDIT_EVERY, summary="Until slot holders are checked")
-            holders = {demand.key for demand, _ in self._wants(holding=True)}
+            holders = {want.key for want in self._wants(holding=True)}
             if suspects := [demand for key, demand in self.demands.items() if demand.open or key in holders]:
                 argument = Audit(demands=suspects).model_dump(mode="json")
                 self.lanes.add(Job(activity="Audit", argument=argument, lane="audit", key="", summary="Check slots"))
