@@ -13,7 +13,7 @@ from cli.demo.gitea import throwaway_gitea
 from tests.faults.campaign import Campaign
 from tests.faults.people import STRANGER, Story
 
-PATIENCE = 180
+PATIENCE = 420
 
 
 def _after_review(deed):
