@@ -12,7 +12,7 @@ demo: $(RUNNABLE)
 
 # ARGS go to pytest.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 # Real pods on a throwaway node. Needs root and the packages that docs/deploy.md lists.
 test-cluster: $(INSTALLED)
