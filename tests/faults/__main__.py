@@ -1,6 +1,7 @@
 """`make faults`. The seed fixes the stories and the order of the faults, but not how processes interleave."""
 
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -62,6 +63,7 @@ def is_noticed(gitea, folder, gate):
 
 def main(seed: int = 1, tasks: int = 200, sabotage: str = ""):
     """--sabotage takes `all`, or names such as `review,ci`."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Runs outlive their worker unless they are tidied up.
     folder = Path(tempfile.mkdtemp(prefix="tatara-faults-")).resolve()
     print(f"Logs and evidence are in {folder}, which is kept only on failure.")
     with throwaway_gitea() as gitea:
