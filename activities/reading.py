@@ -61,5 +61,6 @@ async def _item_with_ci(scope: Scope, look: Look) -> tuple[Issue | MergeRequest,
             checks = await forge.checks(item.merge_commit)
             return item, checks, fold(item.merge_commit, checks, spec.deploy.checks)
     except Gone:
-        pass  # The commit or the base branch went while we were reading. The item did not, and CI stays unknown.
+        # The commit or the base branch went while we were reading. The item did not, and no earlier green may stand.
+        return item, [], Ci(sha=item.head_sha, state="pending")
     return item, [], None
