@@ -3,12 +3,13 @@
 import asyncio
 import os
 import signal
+import tempfile
 from asyncio.subprocess import DEVNULL, PIPE, Process
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from forges.base import GitRemote
 
@@ -59,14 +60,12 @@ class Git:
 
     async def __call__(self, *arguments: str, stdin: bytes | None = None, seconds: float = 60) -> str:
         """What the command prints. Raises GitFailed."""
-        streams = {"stdin": DEVNULL if stdin is None else PIPE, "stdout": PIPE, "stderr": PIPE}
         try:
-            async with asyncio.timeout(seconds), self.start(*arguments, **streams) as process:
-                if process.stdin:
-                    process.stdin.write(stdin or b"")
-                    process.stdin.close()
-                output, errors = await _read(process)
-                status = await process.wait()
+            with _file_of(stdin) as given:
+                streams = {"stdin": given, "stdout": PIPE, "stderr": PIPE}
+                async with asyncio.timeout(seconds), self.start(*arguments, **streams) as process:
+                    output, errors = await _read(process)
+                    status = await process.wait()
         except TimeoutError:
             raise GitFailed(f"git {arguments[0]} took more than {seconds:.0f} s") from None
         except OSError as error:
@@ -89,6 +88,18 @@ class Git:
         for index, (key, value) in enumerate(self.config.items()):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         return {**env, **self.env}
+
+
+@contextmanager
+def _file_of(content: bytes | None) -> Iterator[IO[bytes] | int]:
+    """Not a pipe, which git may have closed before it is written to."""
+    if not content:
+        yield DEVNULL
+        return
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        yield file
 
 
 async def _read(process: Process) -> list[str]:
