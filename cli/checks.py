@@ -1,10 +1,12 @@
 """`tatara doctor`: what an installation needs, each thing with its fix. It changes nothing on the forge."""
 
 import asyncio
+import os
 import re
 import shutil
 import subprocess
 from collections.abc import AsyncIterator, Iterator, Mapping
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import httpx
@@ -13,7 +15,7 @@ from structlog.testing import capture_logs
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError
 
-from activities.runners.sandbox import sandbox_problem
+from activities.runners.sandbox import readable_places, sandbox_problem
 from agent.environment import uses_relay
 from cli import views
 from cli.enrolling import SETUP_TOKEN, TOKEN_ADVICE, administrator, secret_source, setup_of
@@ -52,6 +54,7 @@ async def examine(settings: Settings) -> list[Finding]:
         tenants, findings = {}, [Finding("fail", "configuration", str(error), "Mend that, and run this again.")]
     agents = [tenant.policy.agent(repo) for tenant in tenants.values() for repo in tenant.policy.repositories]
     findings += [_git(), *await asyncio.gather(_sandbox(settings), _temporal(), _model_key(settings, agents))]
+    findings += map(_hidden, sorted({path for agent in agents if settings.sandbox for path in _out_of_sight(agent)}))
     for name, tenant in tenants.items():
         if not tenant.policy.repositories:
             findings.append(Finding("fail", "configuration", f"{name} has no Repository.", "Add one to the file."))
@@ -97,6 +100,16 @@ async def _sandbox(settings: Settings) -> Finding:
     if logged:
         return Finding("warn", "sandbox", logged[0]["event"], "Do as that says, if builds download anything.")
     return Finding("ok", "sandbox", "A confined command ran.")
+
+
+def _out_of_sight(agent: Agent) -> list[Path]:
+    named = [Path(word) for word in agent.command if word.startswith("/") and os.access(word, os.F_OK)]
+    return [path for path in named if not any(map(path.is_relative_to, readable_places(agent)))]
+
+
+def _hidden(path: Path) -> Finding:
+    found = f"agent.command names {path}, which the sandbox hides."
+    return Finding("fail", "sandbox", found, "Add it, or its directory, to agent.readOnlyPaths.")
 
 
 async def _temporal() -> Finding:

@@ -156,10 +156,14 @@ def _name_service(place: Path, gateway_name: str) -> Iterator[str]:
             yield from (*_way_to(file.resolve()), "--ro-bind", str(place / file.name), str(file.resolve()))
 
 
+def readable_places(wants: Environment) -> set[Path]:
+    usual = {path for path in (*map(Path, SYSTEM), *_installation()) if path.exists()}
+    return usual | {Path(name) for given in wants.read_only_paths for name in (given, os.path.realpath(given))}
+
+
 def _shown(wants: Environment, secret: list[Path]) -> Iterator[str]:
     """Mounts in order of depth, so that Python shows through a hidden home, and a secret is hidden inside anything."""
-    shown = {path for path in (*map(Path, SYSTEM), *_installation()) if path.exists()}
-    shown |= {Path(name) for given in wants.read_only_paths for name in (given, os.path.realpath(given))}
+    shown = readable_places(wants)
     hidden = {path.resolve() for path in (*secret, *_not_for_everyone("/etc")) if path.exists()}
     hidden |= {Path.home().resolve()} - {path.resolve() for path in shown} if Path.home().is_dir() else set()
     mounts = {}

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.agent.stand_in import needs_namespaces
 from tests.e2e.team import merged
 from tests.forges.people import BOT, MAINTAINER
 
@@ -139,3 +140,14 @@ def test_doctor_warns_of_spend_that_is_not_metered(setup, agent):
     [(check, found)] = setup.complaints(code=0).items()
     assert check == "spend"
     assert "not metered" in found
+
+
+@on_gitea
+@needs_namespaces
+def test_a_command_that_the_sandbox_would_hide_is_named(setup):
+    script = Path("agent.sh").absolute()
+    script.touch()
+    setup.edit({"agent": {"runtime": "command", "command": ["/bin/sh", str(script)]}})
+    assert f"names {script}, which the sandbox hides" in setup.findings(1)["sandbox"]
+    setup.edit({"agent": {"readOnlyPaths": [str(script.parent)]}})
+    assert "hides" not in setup.tatara("doctor")
