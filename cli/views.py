@@ -21,7 +21,7 @@ SPEND = {
     "cacheReadTokens": "Cache read",
     "cacheWriteTokens": "Cache write",
 }
-_LINE_STYLES = {"tool": ("> ", "cyan"), "result": ("  ", "dim"), "notice": ("! ", "yellow")}
+_LINE_STYLES = {"tool": ("> ", "cyan"), "result": ("  ", "dim"), "notice": ("· ", "dim")}
 
 
 def console() -> Console:

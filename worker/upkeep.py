@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import structlog
 
 from activities.scope import Scope, Services
-from config.catalog import ConfigError, Tenant
+from config.catalog import Catalog, ConfigError, Tenant
 from crds.project import Clocks, Cron
 from forges.errors import Denied, Unavailable
 from worker import schedules
@@ -29,6 +29,19 @@ async def every(seconds: float, chore: Callable[[], Awaitable[None]]) -> NoRetur
             if complaint != (complaint := str(error)):
                 log.error(complaint, exc_info=not isinstance(error, ConfigError))
         await asyncio.sleep(seconds)
+
+
+async def reload(catalog: Catalog) -> None:
+    try:
+        await catalog.refresh()
+    except ConfigError as error:
+        raise ConfigError(f"{error}\nThe last good configuration stays in force.") from None
+
+
+def warn_of_missing_key(services: Services) -> None:
+    runtimes = {tenant.policy.spec.agent.runtime for tenant in services.catalog.tenants.values()}
+    if "claude" in runtimes and not services.settings.anthropic_api_key:
+        log.warning("ANTHROPIC_API_KEY is not set, so Claude Code can run only with a provider of its own")
 
 
 async def check_identity(scope: Scope) -> None:

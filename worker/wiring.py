@@ -98,11 +98,12 @@ async def serve(
         await temporal.register_search_attributes(workflows.client)
         if settings.runner == "local":
             await asyncio.gather(*(upkeep.check_identity(Scope(services, project)) for project in catalog.tenants))
-        process.repeat(RELOAD_SECONDS, catalog.refresh)
+        process.repeat(RELOAD_SECONDS, lambda: upkeep.reload(catalog))
 
         if worker:
             _start_worker(services, source, process, alone)
         if gateway:
+            upkeep.warn_of_missing_key(services)
             process.repeat(TIDY_SECONDS, lambda: _tidy_transcripts(services))
         app = create_app(services) if gateway else probes_only(services)
         server = _Server(

@@ -12,7 +12,9 @@ from cli.demo.model import Call, Conversation, Reply
 
 Steps = Generator[Reply, Call, None]
 
-HESITATION = re.compile(r"\b(no|not|nope|never|don['\u2019]?t|wait|stop|hold|later|reject\w*|cancel)\b|\?", re.I)
+HESITATION = re.compile(
+    r"\b(no(?! objection| problem)|not|nope|never|don['\u2019]?t|wait|stop|hold|later|reject\w*|cancel)\b|\?", re.I
+)
 """A script cannot judge meaning. It takes any other comment of a maintainer's as a go-ahead."""
 
 PLAN = """\

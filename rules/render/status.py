@@ -60,8 +60,7 @@ def _parked(task: TaskState, reason: ParkReason, detail: str, policy: Policy) ->
     if reason in (ParkReason.AWAITING_HUMAN, ParkReason.IDENTITY_UNVERIFIED):
         return f"Waiting for {'a maintainer to approve or answer' if task.state is State.REFINED else 'an answer'}."
     parking = PARKS[reason]
-    cause = f"{parking.cause} ({detail[0].lower()}{detail[1:].rstrip('.')})" if detail else parking.cause
-    return f"Paused because {cause}; it needs {parking.released_by}.".replace("`", "")
+    return f"Paused because {parking.because(detail)}; it needs {parking.released_by}.".replace("`", "")
 
 
 def _awaited(task: TaskState, policy: Policy) -> str:

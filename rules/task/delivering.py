@@ -52,7 +52,7 @@ def _leave_review(step: Step) -> None:
     if isinstance(ruling, merge.Rework):
         _rework(step, ruling)
     elif isinstance(ruling, merge.Blocked) and ruling.reason is ParkReason.OWNERSHIP_LOST:
-        park(step, ruling.reason, f"Waiting for {ruling.why}.")
+        park(step, ruling.reason, f"waiting for {ruling.why}")
     else:
         step.move(State.MERGED, StateReason.REVIEW_APPROVED)
         step.read(Need.HEADS if isinstance(ruling, merge.Wait) else Need.EVERYTHING)
@@ -78,7 +78,7 @@ def _carry_out(step: Step, ruling: merge.Ruling) -> None:
         case merge.Rework():
             _rework(step, ruling)
         case merge.Blocked(reason=reason, why=why):
-            park(step, reason, f"Waiting for {why}.")
+            park(step, reason, f"waiting for {why}")
         case merge.RerunCi(mr=mr) if mr.ci:
             mr.reruns, mr.retry_at = mr.reruns + 1, step.after(RERUN_SHOWS_WITHIN)
             step.emit(effects.Rerun(repo=mr.live.ref.repo, jobs=mr.ci.failed_jobs))
@@ -98,7 +98,7 @@ def count_head_move(step: Step) -> None:
 
 
 def _rework(step: Step, ruling: merge.Rework) -> None:
-    task, awaited = step.task, f"Waiting for {ruling.why}."
+    task, awaited = step.task, f"waiting for {ruling.why}"
     if not task.holds_branch:
         if ruling.cause is StateReason.MAINTAINER_SPOKE:
             back_to_reviewer(step)
@@ -122,7 +122,7 @@ def _overdue(step: Step, reason: ParkReason, why: str) -> bool:
     limit = {ParkReason.CI_MISSING: clocks.ci_missing_seconds, ParkReason.DEPLOY_TIMEOUT: clocks.deploy_seconds}
     overdue = step.due(step.after(limit.get(reason, clocks.merge_seconds), step.task.waiting_since), f"Until {reason}")
     if overdue:
-        park(step, reason, f"Waiting for {why}.")
+        park(step, reason, f"waiting for {why}")
         if step.task.park and step.task.reading:
             # What the forge showed is unknown, so whatever it shows next is a change.
             step.task.park.situation = ""

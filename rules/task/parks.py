@@ -30,6 +30,9 @@ class Parking:
     resets: str | None = None
     silent: bool = False
 
+    def because(self, detail: str) -> str:
+        return f"{self.cause} ({detail.rstrip('.')})" if detail else self.cause
+
     @property
     def released_by(self) -> str:
         comment = {"anyone": "a comment", "maintainer": "a maintainer's comment", "nobody": ""}[self.voice]
@@ -99,7 +102,7 @@ def park(step: Step, reason: Why, detail: str = "", preface: str = "") -> None:
     step.count("parks", reason=reason)
     step.moments.append(f"parked: {reason}")
     if not parking.silent:
-        said = f"**Paused:** {parking.cause}. {literal(detail)}".strip()
+        said = f"**Paused:** {parking.because(literal(detail))}."
         step.tell(f"{preface}\n\n{said}\n\nTo go on, it needs {parking.released_by}.")
 
 

@@ -41,7 +41,7 @@ def give_verdict(step: Step, verdict: Verdict) -> None:
     elif not approves and task.holds_branch:
         step.move(State.UNDER_IMPLEMENTATION, StateReason.CHANGES_REQUESTED)
     elif not approves:
-        park(step, ParkReason.OWNERSHIP_LOST, "The review asks for changes.")
+        park(step, ParkReason.OWNERSHIP_LOST, "the review asks for changes")
 
 
 def _require_current(step: Step, verdict: Verdict) -> None:

@@ -72,7 +72,7 @@ def _enforce_limits(step: Step) -> bool:
     drafting = task.origin is Origin.DOCUMENTATION and task.state is State.UNDER_IMPLEMENTATION and not task.mrs
     left = (step.clocks.documentation_seconds if drafting else step.clocks.residency_seconds) - used
     if task.spend.usd >= task.budget(step.policy):
-        park(step, ParkReason.BUDGET_EXHAUSTED, f"It has cost ${task.spend.usd:.2f}.")
+        park(step, ParkReason.BUDGET_EXHAUSTED, f"it has cost ${task.spend.usd:.2f}")
     elif left > 0:
         if task.run:
             step.due(step.after(left), "The Task's time with an agent")
