@@ -259,6 +259,7 @@ class Team:
         plan = run.plan()
         run.finish(action="discuss", reason="Shall I?")
         self.wait(task, state="refined", parkReason="awaiting-human")
+        eventually(lambda: any(said.startswith("Shall I?") for said in self.said(ref)), "the question is posted")
         return ref, task, plan
 
     def approved(self, **issue):

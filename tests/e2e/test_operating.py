@@ -110,7 +110,7 @@ def test_tasks_are_parked_filtered_paged_and_completed(tatara, team):
     for cursor in ("x", "AAAA", "é.é", first["next"][:-4], first["next"]):
         assert team.tatara.http.get("/api/tasks", params={"cursor": cursor}).json()["reason"] == "bad-cursor"
 
-    assert "release freeze" in tatara("park", one, "--reason", "Release freeze")
+    assert "(Release freeze)" in tatara("park", one, "--reason", "Release freeze")
     [held] = eventually(lambda: listed("--park-reason", "operator-hold")["items"], "the hold is listed")
     assert held["metadata"]["name"] == one
     assert json.loads(tatara("unpark", one, "--json"))["status"]["parkReason"] is None
