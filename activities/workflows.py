@@ -12,6 +12,7 @@ from temporalio.client import (
     Client,
     WorkflowExecution,
     WorkflowExecutionStatus,
+    WorkflowQueryFailedError,
     WorkflowQueryRejectedError,
     WorkflowUpdateFailedError,
 )
@@ -42,6 +43,7 @@ from rules.text import literal
 
 PATIENCE = timedelta(seconds=20)
 RUNNING = "ExecutionStatus = 'Running'"
+OVERTAKEN = "The workflow moved on while this query was on its way. Ask again."
 
 
 class Context(Fact):
@@ -110,20 +112,26 @@ class Workflows:
                 return cast(Reply, await handle.execute_update(name, payload, result_type=Reply))
         return run_is_over().reply
 
-    async def query(self, workflow: str, name: str, returns: Any, *arguments: object, **options: Any) -> Any:
-        with _unless_gone():
-            handle = self.client.get_workflow_handle(workflow)
-            try:
-                return await handle.query(name, args=arguments, result_type=returns, rpc_timeout=PATIENCE, **options)
-            except WorkflowQueryRejectedError as rejection:
-                # Temporal picks the current run first and looks at its status afterwards.
-                if rejection.status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
-                    return await self.query(workflow, name, returns, *arguments, **options)
+    async def query(self, workflow: str, name: str, returns: Any, *arguments: object, if_open: bool = False) -> Any:
+        handle = self.client.get_workflow_handle(workflow)
+        async with asyncio.timeout(PATIENCE.total_seconds()):
+            with _unless_gone():
+                while True:
+                    condition = QueryRejectCondition.NOT_OPEN if if_open else None
+                    try:
+                        return await handle.query(name, args=arguments, result_type=returns, reject_condition=condition)
+                    except WorkflowQueryRejectedError as rejection:
+                        # Temporal picks the current run first and looks at its status afterwards.
+                        if rejection.status is not WorkflowExecutionStatus.CONTINUED_AS_NEW:
+                            raise
+                    except WorkflowQueryFailedError as failure:
+                        if failure.message != OVERTAKEN:
+                            raise
+                        if_open = True  # One that was terminated never catches up with its events.
 
     async def context(self, task: str) -> Context | None:
         """None unless the Task is running."""
-        only_running = QueryRejectCondition.NOT_OPEN
-        return cast(Context | None, await self.query(task, "context", Context, reject_condition=only_running))
+        return cast(Context | None, await self.query(task, "context", Context, if_open=True))
 
     async def standing(self, task: str) -> Standing | None:
         with _unless_gone():

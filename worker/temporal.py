@@ -8,13 +8,14 @@ from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest, ListSe
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import Worker
 
 from activities.scope import Services
 from activities.table import Performer, as_activity
 from config.catalog import ConfigError
 from rules.render.resources import SEARCH_ATTRIBUTES
 from worker.payloads import DATA_CONVERTER
+from worker.queries import QuerySafeRunner
 from workflows.project import ProjectWorkflow
 from workflows.repository import RepositoryWorkflow
 from workflows.task import TaskWorkflow
@@ -59,7 +60,7 @@ def create_worker(services: Services, performers: Mapping[str, Performer]) -> Wo
         workflows=WORKFLOWS,
         activities=[as_activity(name, perform, services) for name, perform in performers.items()],
         # The workflows import nothing with side effects (import-linter checks), and a sandbox for each is costly.
-        workflow_runner=UnsandboxedWorkflowRunner(),
+        workflow_runner=QuerySafeRunner(),
         max_cached_workflows=CACHED_WORKFLOWS,
         # Each live run keeps one activity busy watching it.
         max_concurrent_activities=1000,
