@@ -153,6 +153,7 @@ configs:
   temporal:
     # Temporal's defaults suit a cluster, and slow every activity on one machine.
     content: |
+      system.enableActivityEagerExecution: [{value: true}]
       history.transferProcessorMaxPollRPS: [{value: 1000}]
       history.timerProcessorMaxPollRPS: [{value: 200}]
       matching.numTaskqueueReadPartitions: [{value: 1}]

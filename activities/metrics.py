@@ -6,9 +6,9 @@ from typing import get_args
 from prometheus_client import Counter, Histogram
 
 from crds.vocabulary import AgentKind, ParkReason
+from rules.exits import Cause
 from rules.facts import MergeResult
 from rules.gates.approval import Fault
-from rules.runs import Exit
 from rules.task.transitions import EDGES
 
 _COUNTERS = {
@@ -23,7 +23,7 @@ _QUEUE_WAIT = Histogram(
     "tatara_queue_wait_seconds", "Time from wanting a run to getting its slot.", buckets=(1, 10, 60, 600, 3600, 21600)
 )
 
-_CAUSES = [cause for cause in get_args(Exit.model_fields["cause"].annotation) if cause != "exited"]
+_CAUSES = [cause for cause in get_args(Cause) if cause != "exited"]
 _SERIES: dict[str, list[tuple[str, ...]]] = {
     "transitions": [(source, edge.target) for edge in EDGES for source in edge.sources],
     "parks": list(product(ParkReason)),

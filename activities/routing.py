@@ -69,6 +69,7 @@ async def sweep(scope: Scope, job: Sweep) -> Swept:
         identity = await forge.identity()
         if watch is None or watch.identity != identity:
             census = await forge.census()
+            await scope.announce(to_tasks=True)  # An earlier workflow may have been terminated, with their claims.
             watch = Watch(url=url, identity=identity, census=census, cursor=census.now)
             return Swept(watch=watch, next_in=policy.sweep_seconds)
         # It was renamed or transferred, so what happened there since the last pass is still news.

@@ -1,11 +1,11 @@
 """Starting, watching and stopping runs, with whichever runner this worker has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from activities.runners.base import Launch, Runner
 from activities.scope import Scope
 from rules.admission import Audit
-from rules.runs import Exit
+from rules.exits import Exit
 from rules.task import effects
 
 
@@ -41,4 +41,4 @@ class Runs:
 
 
 def _masked(scope: Scope, end: Exit) -> Exit:
-    return end.model_copy(update={"detail": scope.mask(end.detail)})
+    return replace(end, detail=scope.mask(end.detail))

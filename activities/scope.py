@@ -53,6 +53,11 @@ class Scope:
                 raise Denied(f"scm.botLogin is {bot}, but the token belongs to {login}.")
             self.services.identified[self.project] = tenant
 
+    async def announce(self, to_tasks: bool) -> None:
+        """Tells the Project's workflow of the configuration. Its Tasks hear too if that has changed."""
+        fingerprint = self.tenant.fingerprint(self.services.settings.admin_secret)
+        await self.workflows.tell_project(self.project, "configured", fingerprint, to_tasks)
+
     def mask(self, text: str, *more: str) -> str:
         settings = self.services.settings
         keys = [settings.anthropic_api_key.get_secret_value()] if settings.anthropic_api_key else []

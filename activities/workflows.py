@@ -171,13 +171,12 @@ class Workflows:
             static_details=links(task.items[:1]) or None,
         )
 
-    async def tell_project(self, project: str, signal: str, *arguments: object) -> None:
-        memory = ProjectMemory(project=project)
-        await self._start(
-            "Project", names.project_workflow(project), memory, start_signal=signal, start_signal_args=arguments
-        )
+    async def tell_project(self, project: str, signal: str | None, *arguments: object) -> None:
+        """Starts the workflow if it is not running. With no signal, that is all."""
+        name, memory = names.project_workflow(project), ProjectMemory(project=project)
+        await self._start("Project", name, memory, start_signal=signal, start_signal_args=arguments)
 
-    async def tell_repository(self, project: str, repo: str, signal: str, *arguments: object) -> None:
+    async def tell_repository(self, project: str, repo: str, signal: str | None, *arguments: object) -> None:
         name, memory = names.repository_workflow(project, repo), RepositoryMemory(project=project, repo=repo)
         await self._start("Repository", name, memory, start_signal=signal, start_signal_args=arguments)
 

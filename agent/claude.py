@@ -17,7 +17,8 @@ from agent.errors import CannotStart, Outage
 from agent.gateway import Gateway
 from agent.transcript import Kind, Transcript
 from crds.task import Spend
-from rules.runs import Brief, Charge, McpEndpoint
+from rules.brief import Brief, McpEndpoint
+from rules.runs import Charge
 
 REMINDER = (
     "You stopped without an accepted outcome, and nobody reads your replies here. "
@@ -148,7 +149,7 @@ class Claude:
                 await self._transcript.add(kind, text)
             if isinstance(message, sdk.ResultMessage):
                 result = message
-                if not uses_relay(self._brief):
+                if not uses_relay(self._brief.runtime, self._brief.env):
                     await self._charge(message.model_usage or {})
         if result is None:
             raise sdk.ClaudeSDKError("it ended in the middle of a turn")
@@ -159,7 +160,7 @@ class Claude:
         for model, total in totals.items():
             before, self._charged[model] = self._charged.get(model, {}), total
             spend = Spend(**{ours: total[theirs] - before.get(theirs, 0) for ours, theirs in SPEND_FIELDS.items()})
-            await self._gateway.charge(Charge(model=model, spend=spend))
+            await self._gateway.charge(Charge(model=model, spend=spend).model_dump_json().encode())
 
 
 async def _allow(*_: object) -> sdk.PermissionResultAllow:

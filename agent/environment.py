@@ -2,12 +2,12 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from agent.gateway import Gateway
-from rules.runs import Brief
+from rules.brief import Brief
 
 # Content that the repository already has, which is every pointer, passes. New content would be committed in
 # place of a pointer, so it is refused.
@@ -24,15 +24,15 @@ OWN_PROVIDER = {
 }
 
 
-def uses_relay(brief: Brief) -> bool:
+def uses_relay(runtime: str, env: Mapping[str, str]) -> bool:
     """False if the configuration gives the run its own way to a model."""
-    own_key = brief.runtime == "command" and "ANTHROPIC_API_KEY" in brief.env
-    return not own_key and not any(brief.env.get(name) for name in OWN_PROVIDER)
+    own_key = runtime == "command" and "ANTHROPIC_API_KEY" in env
+    return not own_key and not any(env.get(name) for name in OWN_PROVIDER)
 
 
 def environment(brief: Brief, gateway: Gateway) -> dict[str, str]:
     env = {"LANG": "C.UTF-8", "PATH": os.environ.get("PATH", os.defpath), "HOME": str(Path.home()), **brief.env}
-    if uses_relay(brief):
+    if uses_relay(brief.runtime, brief.env):
         env |= {"ANTHROPIC_BASE_URL": f"{gateway.url}/model", "ANTHROPIC_AUTH_TOKEN": gateway.token}
     if any(name.lower().endswith("_proxy") for name in env):
         direct = [env.get("no_proxy") or env.get("NO_PROXY"), urlsplit(gateway.url).hostname]
@@ -46,8 +46,8 @@ def environment(brief: Brief, gateway: Gateway) -> dict[str, str]:
         "GIT_TERMINAL_PROMPT": "0",
         "TATARA_URL": gateway.url,
         "TATARA_TOKEN": gateway.token,
-        "TATARA_TASK": brief.run.task,
-        "TATARA_AGENT_KIND": brief.run.kind,
+        "TATARA_TASK": brief.task,
+        "TATARA_AGENT_KIND": brief.kind,
         "TATARA_BRANCH": brief.branch,
     }
 

@@ -1,12 +1,15 @@
-"""The run's own calls to the gateway."""
+"""The run's own calls to the gateway. They use the standard library, since httpx takes 0.1 s to load."""
 
 import asyncio
 import time
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from urllib.parse import urlsplit
 
-import httpx
+import msgspec
 
 from agent.errors import CannotStart, Outage, RunOver
-from rules.runs import Brief, Charge
+from rules.brief import Brief
 
 PATIENCE_SECONDS = 120
 """Long enough for a gateway or a worker to restart."""
@@ -15,20 +18,12 @@ PATIENCE_SECONDS = 120
 class Gateway:
     def __init__(self, url: str, token: str) -> None:
         self.url, self.token = url.rstrip("/"), token
-        self.headers = {"Authorization": f"Bearer {token}"}
-        self._http = httpx.AsyncClient(
-            base_url=self.url,
-            headers=self.headers,
-            timeout=60,
-            trust_env=False,
-            verify=not url.startswith("http://"),  # Plain HTTP need not wait for the root certificates to load.
-        )
 
     async def brief(self) -> Brief:
-        reply = await self._request("GET", "/run/brief")
-        if not reply.is_success:
-            raise CannotStart(f"the gateway refused the brief with {reply.status_code}: {reply.text}")
-        return Brief.model_validate_json(reply.content)
+        status, body = await self._request("GET", "/run/brief")
+        if status != 200:
+            raise CannotStart(f"the gateway refused the brief with {status}: {body.decode(errors='replace')}")
+        return msgspec.json.decode(body, type=Brief)
 
     async def alive(self) -> bool:
         try:
@@ -38,27 +33,33 @@ class Gateway:
         return True
 
     async def record(self, lines: bytes) -> None:
-        await self._request("POST", "/run/transcript", lines, "application/x-ndjson")
+        await self._request("POST", "/run/transcript", lines)
 
-    async def charge(self, charge: Charge) -> None:
-        await self._request("POST", "/run/charge", charge.model_dump_json().encode())
+    async def charge(self, charge: bytes) -> None:
+        await self._request("POST", "/run/charge", charge)
 
-    async def _request(
-        self, method: str, path: str, body: bytes | None = None, media_type: str = "application/json"
-    ) -> httpx.Response:
+    async def _request(self, method: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
         deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.05
         while True:
             try:
-                reply = await self._http.request(method, path, content=body, headers={"Content-Type": media_type})
-            except httpx.TransportError as error:
+                status, answer = await asyncio.to_thread(self._exchange, method, path, body)
+            except (OSError, HTTPException) as error:
                 problem = repr(error)
             else:
-                if reply.status_code == 401:
+                if status == 401:
                     raise RunOver("the run is over")
-                if reply.status_code not in (429, 502, 503, 504):
-                    return reply
-                problem = f"status {reply.status_code}"
+                if status not in (429, 502, 503, 504):
+                    return status, answer
+                problem = f"status {status}"
             if time.monotonic() > deadline:
                 raise Outage(f"the gateway did not answer {path}: {problem}")
             await asyncio.sleep(pause)
             pause = min(pause * 2, 3)
+
+    def _exchange(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
+        url = urlsplit(self.url + path)
+        connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
+        with closing(connect(url.netloc, timeout=60)) as connection:
+            connection.request(method, url.path, body, {"Authorization": f"Bearer {self.token}"})
+            reply = connection.getresponse()
+            return reply.status, reply.read()

@@ -13,16 +13,16 @@ from agent.errors import CannotStart, Outage, RunOver
 from agent.gateway import Gateway
 from agent.transcript import Transcript
 from agent.workspace import Workspace
-from rules.runs import MAX_DETAIL, Exit, exit_code
+from rules.exits import MAX_DETAIL, Exit, exit_code
 
 
 def main() -> None:
     url, token = os.environ.get("TATARA_URL"), os.environ.get("TATARA_TOKEN")
     if not url or not token:
         sys.exit("tatara-agent is started by a runner, which sets TATARA_URL and TATARA_TOKEN")
-    ending = asyncio.run(_run(Gateway(url, token)))
+    ending = asyncio.new_event_loop().run_until_complete(_run(Gateway(url, token)))
     print(" ".join(ending.detail.split())[:MAX_DETAIL], file=sys.stderr, flush=True)
-    os._exit(exit_code(ending))  # The Task is waiting, and the interpreter has nothing to tidy that matters.
+    os._exit(exit_code(ending))  # The Task is waiting, and a thread may be stuck in a call that no longer matters.
 
 
 async def _run(gateway: Gateway) -> Exit:

@@ -12,7 +12,7 @@ from agent import process
 from agent.errors import CannotStart
 from agent.git import Git
 from agent.transcript import Transcript
-from rules.runs import Brief, Checkout
+from rules.brief import Brief, Checkout
 
 UNFINISHED = ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
@@ -32,7 +32,7 @@ class Workspace:
 
     async def unpushed(self) -> bool:
         """Whether any repository here, the agent's own clones included, may hold work that the forge lacks."""
-        if not self._brief.run.kind.writes_code:
+        if not self._brief.kind.writes_code:
             return False
         questions = [("status", "--porcelain"), ("rev-list", "-1", "--all", "--not", "--remotes", "--tags")]
         clones = [Git(found.parent, self._env) for found in self._root.glob("*/.git")]
@@ -46,7 +46,7 @@ class Workspace:
         path = self._root / checkout.name
         git = Git(path, self._env)
         if path.exists() and await git.attempt("rev-parse", "--git-dir") is None:
-            aside = path.rename(path.with_name(f"{path.name}.broken-{self._brief.run.number}"))
+            aside = path.rename(path.with_name(f"{path.name}.broken-{self._brief.run}"))
             self._notice(
                 checkout, f"was no longer a git repository. It is cloned anew; its files are in {aside.name}/."
             )

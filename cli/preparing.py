@@ -58,11 +58,12 @@ def webhook(url: Annotated[str, typer.Argument(help=_ADDRESS)], config: Config =
 
 def doctor(config: Config = None, no_sandbox: NoSandbox = False, as_json: AsJson = False) -> None:
     """Check everything that tatara needs, and say how to fix what is wrong."""
-    from cli import checks
     from cli.client import settings_from
+    from cli.doctor.examination import examine
+    from cli.doctor.findings import report
 
-    findings = _carry_out(checks.examine(settings_from(config=config, sandbox=False if no_sandbox else None)))
-    checks.report(findings, as_json)
+    findings = _carry_out(examine(settings_from(config=config, sandbox=False if no_sandbox else None)))
+    report(findings, as_json)
     raise typer.Exit(any(finding.result == "fail" for finding in findings))
 
 

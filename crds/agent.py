@@ -5,9 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, IPvAnyNetwork, PositiveInt, StringConstraints, model_validator
 
 from crds.base import Model, Seconds, WebUrl
-from crds.vocabulary import AgentKind
+from crds.vocabulary import AgentKind, Effort
 
-Effort = Literal["low", "medium", "high", "xhigh", "max"]
 VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 

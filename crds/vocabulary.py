@@ -1,6 +1,9 @@
 """The closed sets of words that appear in resources, metrics and search attributes."""
 
 from enum import StrEnum
+from typing import Literal
+
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
 
 
 class Provider(StrEnum):

@@ -1,17 +1,38 @@
 """Reading a request's body and its bearer token."""
 
 import hmac
+from base64 import b64decode
+from collections.abc import AsyncIterator
 from typing import TypeVar
 
 from fastapi import Request
 from pydantic import TypeAdapter, ValidationError
 
-from gateway.relays.exchange import limited_body, run_token
 from rules.replies import Refusal
 from rules.tools.table import faults_in
 
 T = TypeVar("T")
 MEGABYTE = 2**20
+
+
+def run_token(request: Request) -> str:
+    scheme, _, value = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "basic":
+        return value.strip() or request.headers.get("x-api-key", "")
+    try:
+        return b64decode(value).decode().partition(":")[2]
+    except ValueError:
+        return ""
+
+
+async def limited_body(request: Request, limit: int, refusal: Refusal) -> AsyncIterator[bytes]:
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise refusal
+    async for chunk in request.stream():
+        limit -= len(chunk)
+        if limit < 0:
+            raise refusal
+        yield chunk
 
 
 async def body_of(request: Request, megabytes: int) -> bytes:

@@ -8,14 +8,14 @@ from cachetools import TTLCache
 from fastapi import APIRouter, Request
 from pydantic import TypeAdapter
 
-from gateway.relays.exchange import run_token
-from gateway.requests import body_of, parsed
+from gateway.requests import body_of, parsed, run_token
 from gateway.sessions import Session, Sessions
 from gateway.tools.reads import clone_url, fresh_bundle
 from gateway.transcripts import Line, Transcripts
+from rules.brief import Brief, Checkout, McpEndpoint
 from rules.render import briefing
 from rules.replies import Refusal
-from rules.runs import Brief, Charge, Checkout, McpEndpoint
+from rules.runs import Charge
 
 GUIDE_SECONDS = 60
 _CHARGE, _LINE = TypeAdapter(Charge), TypeAdapter(Line)
@@ -78,7 +78,9 @@ async def _brief(session: Session, prompt: str, checkouts: list[Checkout]) -> Br
     secret_env = {name: secrets[ref].get_secret_value() for name, ref in agent.secret_env.items() if trusted}
     assert task.run
     return Brief(
-        run=session.run,
+        task=task.name,
+        run=session.run.number,
+        kind=kind,
         branch=task.branch,
         prompt=prompt,
         checkouts=checkouts,

@@ -126,7 +126,7 @@ def _may_adopt(arrival: Arrival, mr: MergeRequest, comments: list[Comment]) -> b
     hint, before, policy = arrival.hint, arrival.before, arrival.policy
     moved = hint.what == "pushed" or (before is not None and before.head not in (None, mr.head_sha))
     by_engine = hint.what == "pushed" and hint.sha == mr.head_sha and adoption.is_engine(hint.sender, policy)
-    candidate = adoption.Candidate(mr, comments, owned=False, policy=policy)
+    candidate = adoption.Candidate(mr, comments, policy)
     return (by_engine or not moved) and not adoption.failed_clauses(candidate)
 
 

@@ -25,6 +25,7 @@ LOW_LATENCY = {
     "history.timerProcessorMaxPollRPS": 200,
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
+    "system.enableActivityEagerExecution": "true",
 }
 
 

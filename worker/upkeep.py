@@ -72,14 +72,22 @@ class Announcer:
         for project, tenant in tenants.items():
             if self._announced.get(project) is tenant:
                 continue
-            fingerprint, reloaded = tenant.fingerprint(self._services.settings.admin_secret), project in self._announced
-            await workflows.tell_project(project, "configured", fingerprint, reloaded)
+            reloaded = project in self._announced
+            await Scope(self._services, project).announce(to_tasks=reloaded)
             for repo in tenant.policy.repositories:
                 await workflows.tell_repository(project, repo, "configured")
             await schedules.follow(workflows, project, tenant.policy.spec.scm.cron)
             if reloaded:
                 log.info("the configuration changed", project=project)
             self._announced[project] = tenant
+
+
+async def revive(services: Services) -> None:
+    """A Project or Repository workflow that someone terminated would otherwise wait for a webhook."""
+    for project, tenant in services.catalog.tenants.items():
+        await services.workflows.tell_project(project, None)
+        for repo in tenant.policy.repositories:
+            await services.workflows.tell_repository(project, repo, None)
 
 
 async def expired(services: Services, folder: Path) -> list[tuple[Path, str, int]]:

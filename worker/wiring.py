@@ -26,7 +26,7 @@ from gateway.transcripts import Transcripts
 from worker import temporal, upkeep
 from worker.embedded import embedded_temporal
 
-RELOAD_SECONDS, TIDY_SECONDS = 0.5, 3600
+RELOAD_SECONDS, REVIVE_SECONDS, TIDY_SECONDS = 0.5, 60, 3600
 MEND_SECONDS, COLLECT_SECONDS = 2, 20
 SHUTDOWN_SECONDS = 10
 
@@ -158,6 +158,7 @@ def _start_worker(services: Services, source: Source, process: Process, alone: b
     worker = temporal.create_worker(services, table)
     process.keep(worker.run(), worker.shutdown)
     process.repeat(RELOAD_SECONDS, upkeep.Announcer(services).announce)
+    process.repeat(REVIVE_SECONDS, lambda: upkeep.revive(services))
 
 
 def _local(services: Services, process: Process, alone: bool) -> dict[str, Performer]:

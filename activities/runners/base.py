@@ -3,8 +3,9 @@
 from typing import Protocol
 
 from crds.agent import Agent
+from rules.exits import Exit
 from rules.facts import Fact
-from rules.runs import Exit, RunId
+from rules.runs import RunId
 
 
 class StartFailed(Exception):

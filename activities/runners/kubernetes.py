@@ -8,7 +8,8 @@ from activities.runners import pods
 from activities.runners.base import Launch, StartFailed
 from config.kube import TASK_LABEL, Kube, KubeError, Object
 from config.settings import Settings
-from rules.runs import Exit, RunId
+from rules.exits import Exit
+from rules.runs import RunId
 
 SILENT_NODE_SECONDS = 45
 """A pod that is still there this long after its deletion is on a node that no longer answers."""

@@ -23,7 +23,8 @@ from activities.runners.base import Launch, StartFailed
 from activities.runners.network import Network
 from config.programs import ProgramError
 from config.settings import Settings
-from rules.runs import Exit, RunId, read_exit
+from rules.exits import Exit, read_exit
+from rules.runs import RunId
 
 LOG_TAIL_BYTES = 4096
 

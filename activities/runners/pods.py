@@ -4,7 +4,8 @@ from activities.runners.base import Launch
 from config.kube import RUN_TOKEN_TYPE, TASK_LABEL, Object
 from config.settings import Settings
 from crds.base import GROUP
-from rules.runs import MAX_DETAIL, Exit, RunId, read_exit
+from rules.exits import MAX_DETAIL, Exit, read_exit
+from rules.runs import RunId
 
 # The chart's NetworkPolicy selects these.
 AGENT_LABELS = {"app.kubernetes.io/name": "tatara", "app.kubernetes.io/component": "agent"}

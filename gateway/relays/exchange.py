@@ -1,12 +1,10 @@
-"""What both relays do with a request: find its token, bound it, and clean up after its reply."""
+"""What both relays do with a request: bound how many a run has in flight, and clean up after the reply."""
 
-from base64 import b64decode
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 
 import anyio
-from fastapi import Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -14,26 +12,6 @@ from rules.replies import Refusal
 from rules.runs import RunId
 
 MAX_PARALLEL_REQUESTS = 16
-
-
-def run_token(request: Request) -> str:
-    scheme, _, value = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "basic":
-        return value.strip() or request.headers.get("x-api-key", "")
-    try:
-        return b64decode(value).decode().partition(":")[2]
-    except ValueError:
-        return ""
-
-
-async def limited_body(request: Request, limit: int, refusal: Refusal) -> AsyncIterator[bytes]:
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise refusal
-    async for chunk in request.stream():
-        limit -= len(chunk)
-        if limit < 0:
-            raise refusal
-        yield chunk
 
 
 class Slots:

@@ -17,10 +17,11 @@ from starlette.requests import ClientDisconnect
 
 from config.settings import Settings
 from forges.errors import ForgeError
-from gateway.relays.exchange import Relayed, Slots, limited_body, run_token
+from gateway.relays.exchange import Relayed, Slots
 from gateway.relays.mirror import Mirror
 from gateway.relays.process import GitFailed
 from gateway.relays.push import HOOKS, hook_pipes
+from gateway.requests import limited_body, run_token
 from gateway.sessions import Session, Sessions
 from rules import push
 from rules.replies import Refusal

@@ -11,8 +11,9 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 
 from config.settings import Settings
-from gateway.relays.exchange import Relayed, Slots, limited_body, run_token
+from gateway.relays.exchange import Relayed, Slots
 from gateway.relays.meter import Meter
+from gateway.requests import limited_body, run_token
 from gateway.sessions import Session, Sessions
 from rules.replies import Refusal
 

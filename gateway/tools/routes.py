@@ -15,8 +15,7 @@ from pydantic import JsonValue, TypeAdapter
 from starlette.types import Receive, Scope, Send
 
 from crds.vocabulary import AgentKind
-from gateway.relays.exchange import run_token
-from gateway.requests import MEGABYTE, body_of, parsed
+from gateway.requests import MEGABYTE, body_of, parsed, run_token
 from gateway.sessions import Session, Sessions
 from gateway.tools.serving import serve
 from rules.replies import Refusal

@@ -1,4 +1,4 @@
-"""Adoption: the eight things that must all hold before tatara claims a dependency engine's merge request."""
+"""Adoption: what must hold before tatara claims a dependency engine's merge request that no Task owns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from rules.policy import Policy, listed
 class Candidate:
     mr: MergeRequest
     comments: list[Comment]
-    owned: bool
     policy: Policy
 
     @property
@@ -29,7 +28,6 @@ CLAUSES: dict[str, Callable[[Candidate], bool]] = {
     "branch-has-the-prefix": lambda c: c.mr.head_branch.startswith(c.prefix),
     "author-is-an-engine": lambda c: c.mr.author is not None and is_engine(c.mr.author.login, c.policy),
     "not-from-a-fork": lambda c: not c.mr.from_fork,
-    "no-task-owns-it": lambda c: not c.owned,
     "no-trigger-label": lambda c: c.policy.spec.scm.trigger_label not in c.mr.labels,
     "head-was-not-refused": lambda c: all(
         marker.fields.get("head") != c.mr.head_sha for _, marker in marked(c.comments, c.policy, "refusal")

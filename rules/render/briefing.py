@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from crds.vocabulary import AgentKind
+from rules.brief import Checkout
 from rules.facts import MergeRequest, RepositoryInfo
 from rules.gates.approval import within_ceiling
 from rules.policy import Policy
-from rules.runs import Checkout
 from rules.task.sightings import Reading
 from rules.task.state import TaskState
 from rules.text import cut

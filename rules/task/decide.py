@@ -16,7 +16,7 @@ from rules.runs import total
 from rules.task import approving, calls, delivering, effects, events, observing, results, running, tending
 from rules.task.journal import Entry
 from rules.task.parks import PARKS, park, release, release_if_due
-from rules.task.publishing import changed, publish
+from rules.task.publishing import changed, publish, publish_afresh
 from rules.task.state import Need, TaskState
 from rules.task.step import Step
 from rules.text import one_line
@@ -76,13 +76,11 @@ def _apply(step: Step, event: events.Event) -> None:
         case events.Unpark():
             _unpark(step, event.reason)
         case events.Configured():
-            task.published.pop("demand", None)
+            publish_afresh(task)
             if task.park and PARKS[task.park.reason].by_config:
                 release(step, "a change of configuration")
         case events.FoldInto(into=into):
             tending.fold_into(step, into)
-        case events.Acquire() if task.state in (State.DEPLOYED, State.DONE, State.REJECTED):
-            raise Refusal(409, "task-over", f"{task.name} can take no more issues.")
         case events.Acquire(issues=issues):
             tending.receive(step, issues)
         case events.Malformed(name=name, why=why):

@@ -4,8 +4,9 @@ from typing import Any, ClassVar
 
 from crds.task import Task
 from rules.admission import Demand
+from rules.exits import Exit
 from rules.facts import Fact, Hint, InlineComment, Issue, MergeRequest, MergeResult, Ref
-from rules.runs import Exit, RunId
+from rules.runs import RunId
 from rules.shell import Job
 from rules.task.journal import Posting
 from rules.task.sightings import Look, Snapshot

@@ -23,7 +23,7 @@ class Tick(Event):
 
 
 class Configured(Event):
-    """The configuration or a secret changed, or the Project's workflow began afresh."""
+    """The configuration or a secret changed, or the Project's or a Repository's workflow began afresh."""
 
     message = "configured"
 

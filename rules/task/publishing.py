@@ -5,7 +5,7 @@ from rules import names, routing
 from rules.render import status
 from rules.render.resources import task_resource
 from rules.task import effects, running
-from rules.task.state import OwnedIssue, OwnedMr
+from rules.task.state import OwnedIssue, OwnedMr, TaskState
 from rules.task.step import Step
 from rules.text import digest
 
@@ -37,6 +37,12 @@ def publish(step: Step, projecting: bool) -> None:
         step.emit(effects.Project(task=task_resource(task), queued=demand))
 
 
+def publish_afresh(task: TaskState) -> None:
+    """The Project's workflow, or a Repository's, may have lost what it was told."""
+    task.published.pop("demand", None)
+    task.published |= {topic: "" for topic in task.published if topic.startswith("claim ")}
+
+
 def headline(step: Step) -> object:
     """What people watch. It leaves out a live run's spend, which changes with every request to the model."""
     task = step.task
@@ -63,7 +69,7 @@ def _claim(step: Step) -> None:
 
 def _report(step: Step, item: OwnedIssue | OwnedMr) -> None:
     task, ref = step.task, item.live.ref
-    first = f"status {ref}" not in task.published
+    first = f"status {ref}" not in task.published and not item.status_comment  # A folded issue brings its own.
     if changed(step, f"status {ref}", headline(step)):
         body = status.comment(task, item, step.journal, step.policy)
         if first:

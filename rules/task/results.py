@@ -4,9 +4,9 @@ from datetime import timedelta
 from typing import Any
 
 from crds.vocabulary import ParkReason, State, StateReason
+from rules.exits import Exit
 from rules.facts import Issue, MergeRequest
 from rules.replies import Refusal
-from rules.runs import Exit
 from rules.shell import Failure
 from rules.task import approving, delivering, effects, journal, observing, running, tending
 from rules.task.journal import Posting
@@ -133,6 +133,9 @@ def failed(step: Step, effect: effects.Effect, failure: Failure) -> None:
             delivering.rerun_refused(step, effect)
         case effects.CloseIssue() if failure.kind == "Gone" and task.owned(effect.ref):
             _issue_closed(step, effect)
+        case effects.Transfer():
+            task.folding = False
+            _write_failed(step, effect, failure)
         case effects.Write() if effect.lane == effects.WRITE_LANE:
             _write_failed(step, effect, failure)
         case _:

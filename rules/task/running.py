@@ -4,7 +4,8 @@ from typing import Literal
 
 from crds.vocabulary import AgentKind, Origin, ParkReason, State, StateReason
 from rules.admission import Demand, Want
-from rules.runs import Exit, RunId
+from rules.exits import Exit
+from rules.runs import RunId
 from rules.task import effects
 from rules.task.events import Admitted
 from rules.task.parks import park, release
@@ -34,7 +35,7 @@ def finish(step: Step) -> None:
 
 def wanted_kind(task: TaskState) -> AgentKind | None:
     reviewed = task.origin is not Origin.REVIEW and all(mr.approved for mr in task.open_mrs)
-    if task.unfinished or (task.agent_kind is AgentKind.REVIEW and reviewed):
+    if task.unfinished or task.folding or (task.agent_kind is AgentKind.REVIEW and reviewed):
         return None
     return task.agent_kind
 

@@ -219,6 +219,8 @@ class TaskState(Record):
     writes_paused: bool = False
     unfinished: int = 0
     """Writes that must land before a brainstorm, refine or incident counts as delivered."""
+    folding: bool = False
+    """Its issues are on their way to another Task, so it must not gain an approval or another issue."""
     notes_written: int = 0
     published: dict[str, str] = {}
     """A hash of what was last sent, for each thing that is sent only when it changes."""

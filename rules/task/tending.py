@@ -3,6 +3,7 @@
 from crds.vocabulary import Label, ParkReason, State, StateReason
 from rules.facts import Ref
 from rules.render import notices
+from rules.replies import Refusal
 from rules.task import effects, running
 from rules.task.approving import acquire
 from rules.task.parks import release
@@ -67,6 +68,8 @@ def fold_obstacle(task: TaskState) -> str | None:
         return "is past the approval gate"
     if task.run:
         return "has a live run"
+    if task.folding:
+        return "is being folded already"
     if task.park_reason is ParkReason.OPERATOR_HOLD:
         return "is on hold"
     return None if task.live_issues else "has no open issue"
@@ -79,6 +82,7 @@ def fold_into(step: Step, into: str) -> None:
         issues = [
             issue.model_copy(update={"earlier": issue.ending(task.incarnation, step.now)}) for issue in task.live_issues
         ]
+        task.folding = True
         step.emit(effects.Transfer(into=into, issues=issues))
 
 
@@ -93,6 +97,8 @@ def folded(step: Step, transfer: effects.Transfer) -> None:
 
 
 def receive(step: Step, issues: list[OwnedIssue]) -> None:
+    if step.task.folding or step.task.state in (State.DEPLOYED, State.DONE, State.REJECTED):
+        raise Refusal(409, "task-over", f"{step.task.name} can take no more issues.")
     acquire(step, issues)
     if step.task.park_reason in (ParkReason.AWAITING_HUMAN, ParkReason.IDENTITY_UNVERIFIED):
         release(step, "a fold")

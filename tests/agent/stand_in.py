@@ -12,13 +12,15 @@ from itertools import count
 
 import httpx
 import pytest
+from pydantic_core import to_json
 
 from activities.runners.base import Launch
 from activities.runners.local import LocalRunner
 from cli.demo.model import Reply, scripted_model
 from config.settings import Settings
 from crds.agent import Agent
-from rules.runs import Brief, Checkout, RunId
+from rules.brief import Brief, Checkout
+from rules.runs import RunId
 
 TOKEN = "run-token-5f1c0e7a"
 FORGE = "https://forge.example/acme"
@@ -81,7 +83,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(answer.status_code, answer.content, answer.headers["Content-Type"])
         if path == "/mcp":
             return self.mcp(body, "submit_outcome")
-        return self.reply(200, world.brief.model_dump_json().encode()) if path == "/run/brief" else self.reply(204)
+        return self.reply(200, to_json(world.brief)) if path == "/run/brief" else self.reply(204)
 
     do_POST = do_GET
 
@@ -180,7 +182,7 @@ class World:
             "command": [sys.executable, "-c", script] if python else ["sh", "-ec", script],
             "handoff_at": datetime.now(UTC) + timedelta(hours=1),
         }
-        self.brief, self.over = Brief(run=run, **defaults | fields), False
+        self.brief, self.over = Brief(task=task, run=run.number, kind=run.kind, **defaults | fields), False
         self.batches.clear()
         return Launch(run=run, gateway_url=self.url, token=TOKEN, agent=agent or Agent())
 

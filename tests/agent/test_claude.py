@@ -9,7 +9,7 @@ import pytest
 
 from agent.claude import HANDOFF, REMINDER
 from cli.demo.model import Failure, Reply, scripted_model
-from rules.runs import McpEndpoint
+from rules.brief import McpEndpoint
 from tests.agent.stand_in import TOKEN, bash, outcome
 
 NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0"}

@@ -11,7 +11,8 @@ from activities.runners.pods import AGENTS, ending
 from config.cluster import ClusterSource
 from config.kube import KubeError
 from crds.agent import Agent
-from rules.runs import Exit, RunId
+from rules.exits import Exit
+from rules.runs import RunId
 from tests.cluster.test_source import project, secret
 
 RUN = RunId(project="shop", task="api-issue-7", incarnation=1, number=1, kind="implement")

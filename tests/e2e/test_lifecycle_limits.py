@@ -91,3 +91,16 @@ def test_workspaces_and_transcripts_go_when_their_time_is_up_but_unpushed_work_s
     tatara.start()
     eventually(lambda: kept("workspaces") == {unpushed.task}, lambda: kept("workspaces"))
     eventually(lambda: kept("transcripts") == {unpushed.task, clean.task, "notes.1st"}, lambda: kept("transcripts"))
+
+
+def test_a_terminated_repository_workflow_gets_its_claims_back(team):
+    _, task, mr, _ = team.submitted()
+
+    def owner():
+        return team.workflow(team.repository_workflow, lambda handle: handle.query("owner", f"!{mr.number}"))
+
+    eventually(lambda: owner() == task)
+    team.workflow(team.repository_workflow, lambda handle: handle.terminate())
+    team.people.open_issue()
+    eventually(lambda: team.describe(team.repository_workflow).close_time is None, "a webhook starts it afresh")
+    eventually(lambda: owner() == task, "the Task claims its merge request again")

@@ -3,8 +3,8 @@
 import sys
 from unittest.mock import AsyncMock, patch
 
+from rules.exits import Exit
 from rules.gates.ci import Ci
-from rules.runs import Exit
 
 BREAKS = {
     "approval": {"rules.policy.Policy.is_maintainer": lambda policy, repo, login: not policy.is_bot(login)},

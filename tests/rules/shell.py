@@ -6,7 +6,7 @@ from collections import defaultdict
 from pydantic_core import to_jsonable_python
 
 from rules import admission
-from rules.runs import Exit
+from rules.exits import Exit
 from rules.shell import Message
 from rules.task import effects, events
 from rules.task.decide import decide

@@ -93,11 +93,11 @@ def test_taking_it_again_needs_a_new_comment():
     assert world.say("Again, please.").reads().takes_over().pushes().reply.status == 200
 
 
-def failing_clauses(mr=None, said=None, by=BOT, owned=False, **config):
+def failing_clauses(mr=None, said=None, by=BOT, **config):
     forge = StandInForge()
     opened = forge.open_mr(**{"author": ENGINE, "head_branch": "renovate/httpx", "head_sha": "abc"} | (mr or {}))
     comments = [forge.comment(MR, by, said)] if said else []
-    return failed_clauses(Candidate(opened, comments, owned, policy(**config)))
+    return failed_clauses(Candidate(opened, comments, policy(**config)))
 
 
 ALONE = {
@@ -105,7 +105,6 @@ ALONE = {
     "branch-has-the-prefix": {"mr": {"head_branch": "feature"}},
     "author-is-an-engine": {"mr": {"author": "renovate"}},
     "not-from-a-fork": {"mr": {"from_fork": True}},
-    "no-task-owns-it": {"owned": True},
     "no-trigger-label": {"mr": {"labels": ["tatara"]}},
     "head-was-not-refused": {"said": markers.stamp("No.", "refusal", head="abc")},
     "no-person-has-pushed": {"said": markers.stamp("Someone pushed.", "stand-down")},
@@ -177,3 +176,20 @@ def test_a_task_that_runs_is_past_the_gate_or_is_on_hold_is_not_folded(story):
     world = story()
     world.send(events.FoldInto(into="other"))
     assert world.did(effects.Transfer) == []
+
+
+def test_a_task_whose_fold_is_in_flight_gains_no_approval_and_no_issue():
+    world = s.asked()
+    world.late = {effects.Transfer}
+    world.send(events.FoldInto(into="other"))
+    assert world.say().agent is None
+    assert world.send(events.Acquire(issues=[])).status == 409
+    world.late = set()
+    assert world.flow().at == "rejected"
+
+
+def test_a_task_whose_fold_was_refused_carries_on():
+    world = s.asked()
+    world.failing = {effects.Transfer: "Invalid"}
+    world.send(events.FoldInto(into="other"))
+    assert world.say().agent == "implement"

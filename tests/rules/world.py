@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from crds.task import Spend
 from rules.facts import Hint
-from rules.runs import Charge, Exit
+from rules.runs import Charge
 from rules.task import effects, events, journal
 from rules.task.events import Hinted
 from tests.rules import invariants
@@ -183,5 +183,5 @@ class World(StandInShell):
 
     def exits(self, cause="exited"):
         watch = self.waiting[effects.WatchRun.lane].pop(effects.WatchRun.__name__)
-        self.report(watch, {"result": Exit(cause=cause, unpushed=self.leaves_unpushed_work).model_dump()})
+        self.report(watch, {"result": {"cause": cause, "unpushed": self.leaves_unpushed_work}})
         return self.flow()

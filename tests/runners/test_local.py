@@ -4,12 +4,13 @@ import asyncio
 import json
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from activities.runners.local import LocalRunner
-from rules.runs import Exit, exit_code, read_exit
+from rules.exits import Exit, exit_code, read_exit
 from tests.agent.stand_in import TOKEN, World, needs_namespaces
 
 STUBBORN = "trap '' TERM; (setsid sleep 600 &); echo ready; sleep 600"
@@ -42,7 +43,7 @@ def running(processes):
     "ending", [Exit(cause="exited", unpushed=False), *(Exit(cause=c) for c in ("exited", "outage"))]
 )
 def test_an_exit_survives_the_journey(ending):
-    assert read_exit(exit_code(ending), "noise\nwhy\n") == ending.model_copy(update={"detail": "why"})
+    assert read_exit(exit_code(ending), "noise\nwhy\n") == replace(ending, detail="why")
 
 
 async def test_the_runtime_gets_the_prompt_and_an_environment_built_from_nothing(world, monkeypatch):

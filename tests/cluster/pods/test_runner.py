@@ -8,7 +8,8 @@ import pytest
 from activities.runners.base import Launch
 from activities.runners.kubernetes import KubernetesRunner
 from crds.agent import Agent
-from rules.runs import Exit, RunId
+from rules.exits import Exit
+from rules.runs import RunId
 from tests.cluster.control_plane import run
 from tests.cluster.pods.conftest import NODE
 from tests.e2e.installation import eventually

@@ -1,164 +1,24 @@
-"""`tatara doctor`: what an installation needs, each thing with its fix. It changes nothing on the forge."""
+"""Checks of one repository: the bot's access, protection, CI, the webhook and spending."""
 
 import asyncio
-import os
-import re
-import shutil
-import subprocess
 from collections.abc import AsyncIterator, Iterator, Mapping
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
-import httpx
-from rich.table import Column
-from structlog.testing import capture_logs
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.service import RPCError
-
-from activities.runners.sandbox import readable_places, sandbox_problem
-from agent.environment import uses_relay
-from cli import views
+from cli.doctor.findings import Finding
+from cli.doctor.machine import is_relayed
 from cli.enrolling import SETUP_TOKEN, TOKEN_ADVICE, administrator, secret_source, setup_of
-from config.catalog import ConfigError, Credentials, Tenant
-from config.files import FileSource
-from config.programs import program
-from config.settings import Settings
-from crds.agent import Agent
+from config.catalog import Credentials, Tenant
 from forges.errors import Denied, ForgeError
 from forges.setup import Setup
 from rules.gates.ci import fold
 from rules.policy import Policy, listed, same_login
-from rules.runs import Brief
 from rules.text import some
-from worker import temporal
 
-OLDEST_GIT = (2, 38)
 RECENT = 5
 """How many commits and merge requests are searched for signs of CI."""
-PATIENCE = 10
 
 
-class Finding(NamedTuple):
-    result: Literal["ok", "warn", "fail"]
-    check: str
-    found: str
-    fix: str = ""
-    repository: str = ""
-
-
-async def examine(settings: Settings) -> list[Finding]:
-    try:
-        tenants = await FileSource(settings.config).load()
-        findings = [Finding("ok", "configuration", str(settings.config))]
-    except ConfigError as error:
-        tenants, findings = {}, [Finding("fail", "configuration", str(error), "Mend that, and run this again.")]
-    agents = [tenant.policy.agent(repo) for tenant in tenants.values() for repo in tenant.policy.repositories]
-    findings += [_git(), *await asyncio.gather(_sandbox(settings), _temporal(), _model_key(settings, agents))]
-    findings += map(_hidden, sorted({path for agent in agents if settings.sandbox for path in _out_of_sight(agent)}))
-    for name, tenant in tenants.items():
-        if not tenant.policy.repositories:
-            findings.append(Finding("fail", "configuration", f"{name} has no Repository.", "Add one to the file."))
-        for repo in tenant.policy.repositories:
-            own = [finding async for finding in _repository(tenants, tenant, repo)]
-            findings += [finding._replace(repository=repo) for finding in own]
-    return findings
-
-
-def report(findings: list[Finding], as_json: bool) -> None:
-    if as_json:
-        views.as_json({"items": [finding._asdict() for finding in findings]})
-        return
-    colours = {"ok": "green", "warn": "yellow", "fail": "bold red"}
-    rows = [
-        (
-            views.plain(finding.result, colours[finding.result]),
-            f"{finding.repository}: {finding.check}".removeprefix(": "),
-            views.plain(finding.found) + views.plain(finding.fix and f"\nFix: {finding.fix}", "bold"),
-        )
-        for finding in findings
-    ]
-    views.table([Column(no_wrap=True), Column(no_wrap=True), ""], rows)
-    failed = sum(finding.result == "fail" for finding in findings)
-    views.say(f"\nFailed checks: {failed}." if failed else "\nReady for `tatara up`.", "bold")
-
-
-def _git() -> Finding:
-    said = shutil.which("git") and subprocess.run(["git", "--version"], capture_output=True, text=True).stdout.strip()
-    if tuple(map(int, re.findall(r"\d+", said or "")[:2])) < OLDEST_GIT:
-        return Finding("fail", "git", said or "git is not on PATH.", "Install git {}.{} or later.".format(*OLDEST_GIT))
-    return Finding("ok", "git", str(said))
-
-
-async def _sandbox(settings: Settings) -> Finding:
-    if not settings.sandbox:
-        return Finding("warn", "sandbox", "Agents run with all of this user's access.", "Leave --no-sandbox out.")
-    with capture_logs() as logged:
-        problem = await sandbox_problem()
-    if problem:
-        fix = "Do as that says, or pass --no-sandbox to give agents all of this user's access."
-        return Finding("fail", "sandbox", problem, fix)
-    if logged:
-        return Finding("warn", "sandbox", logged[0]["event"], "Do as that says, if builds download anything.")
-    return Finding("ok", "sandbox", "A confined command ran.")
-
-
-def _out_of_sight(agent: Agent) -> list[Path]:
-    named = [Path(word) for word in agent.command if word.startswith("/") and os.access(word, os.F_OK)]
-    return [path for path in named if not any(map(path.is_relative_to, readable_places(agent)))]
-
-
-def _hidden(path: Path) -> Finding:
-    found = f"agent.command names {path}, which the sandbox hides."
-    return Finding("fail", "sandbox", found, "Add it, or its directory, to agent.readOnlyPaths.")
-
-
-async def _temporal() -> Finding:
-    address = temporal.configured_address()
-    try:
-        if not address:
-            return Finding("ok", "temporal", f"`tatara up` runs its own, with {await program('temporal')}")
-        async with asyncio.timeout(PATIENCE):
-            client = await temporal.connect()
-            await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
-    except (ConfigError, RPCError, TimeoutError) as error:
-        fix = "Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and the credentials, or unset them to use the embedded one."
-        found = str(error) or f"Temporal does not answer at {address}."
-        return Finding("fail", "temporal", found, fix if address else "Put Temporal's `temporal` program on PATH.")
-    return Finding("ok", "temporal", f"{address}, namespace {client.namespace}")
-
-
-def _is_relayed(agent: Agent) -> bool:
-    env = agent.extra_env | dict.fromkeys(agent.secret_env, "set")
-    return uses_relay(Brief.model_construct(runtime=agent.runtime, env=env))  # type: ignore[call-arg]
-
-
-async def _model_key(settings: Settings, agents: list[Agent]) -> Finding:
-    key, base = settings.anthropic_api_key, settings.anthropic_base_url.rstrip("/")
-    value = key.get_secret_value().strip() if key else ""
-    if not value and agents and not any(agent.runtime == "claude" and _is_relayed(agent) for agent in agents):
-        return Finding("ok", "model key", "None is set, and no agent is known to need one.")
-    if not re.fullmatch("[!-~]+", value):
-        found = "ANTHROPIC_API_KEY has a stray character in it." if value else "ANTHROPIC_API_KEY is not set."
-        return Finding("fail", "model key", found, "Set it to a key for Anthropic's API, wherever tatara runs.")
-    try:
-        async with httpx.AsyncClient(timeout=PATIENCE) as client:
-            # Listing models is free.
-            reply = await client.get(
-                f"{base}/v1/models", headers={"x-api-key": value, "anthropic-version": "2023-06-01"}
-            )
-    except (httpx.RequestError, httpx.InvalidURL) as error:
-        found = f"The model's API does not answer ({type(error).__name__})."
-        return Finding("fail", "model key", found, "Check ANTHROPIC_BASE_URL, HTTPS_PROXY and the network.")
-    where = reply.url.netloc.decode()
-    if reply.status_code in (401, 403):
-        return Finding("fail", "model key", f"{where} refuses it.", "Set ANTHROPIC_API_KEY to a key that is active.")
-    if not reply.is_success:
-        found = f"It could not be checked: {where} answers {reply.status_code} for /v1/models."
-        return Finding("warn", "model key", found, "Check that ANTHROPIC_BASE_URL is right, without a final /v1.")
-    return Finding("ok", "model key", f"{where} accepts it.")
-
-
-async def _repository(tenants: Mapping[str, Tenant], tenant: Tenant, repo: str) -> AsyncIterator[Finding]:
+async def check_repository(tenants: Mapping[str, Tenant], tenant: Tenant, repo: str) -> AsyncIterator[Finding]:
     policy, check = tenant.policy, "token"
     try:
         async with setup_of(tenant, repo) as setup:
@@ -286,10 +146,10 @@ async def _webhook(tenant: Tenant, repo: str, admin: Credentials | None) -> Verd
 def _spending(policy: Policy, repo: str) -> Iterator[Finding]:
     agent, budget = policy.agent(repo), policy.spec.budget
     if agent.runtime == "command":
-        relayed = " Only what it sends to ANTHROPIC_BASE_URL counts." if _is_relayed(agent) else ""
+        relayed = " Only what it sends to ANTHROPIC_BASE_URL counts." if is_relayed(agent) else ""
         fix = "Have it report with POST /run/charge, or set a limit with its model's provider."
         yield Finding("warn", "spend", f"The command's own spend is not metered, and no budget stops it.{relayed}", fix)
-    elif not _is_relayed(agent):
+    elif not is_relayed(agent):
         found = "Requests are not metered: the agent has its own provider, so budgets count what it reports."
         yield Finding("warn", "spend", found, "Set a limit with that provider too.")
     else:

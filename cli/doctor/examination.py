@@ -1,0 +1,25 @@
+"""Every check, in the order in which it is reported."""
+
+from cli.doctor.findings import Finding
+from cli.doctor.machine import check_machine
+from cli.doctor.repository import check_repository
+from config.catalog import ConfigError
+from config.files import FileSource
+from config.settings import Settings
+
+
+async def examine(settings: Settings) -> list[Finding]:
+    try:
+        tenants = await FileSource(settings.config).load()
+        findings = [Finding("ok", "configuration", str(settings.config))]
+    except ConfigError as error:
+        tenants, findings = {}, [Finding("fail", "configuration", str(error), "Mend that, and run this again.")]
+    agents = [tenant.policy.agent(repo) for tenant in tenants.values() for repo in tenant.policy.repositories]
+    findings += await check_machine(settings, agents)
+    for name, tenant in tenants.items():
+        if not tenant.policy.repositories:
+            findings.append(Finding("fail", "configuration", f"{name} has no Repository.", "Add one to the file."))
+        for repo in tenant.policy.repositories:
+            own = [finding async for finding in check_repository(tenants, tenant, repo)]
+            findings += [finding._replace(repository=repo) for finding in own]
+    return findings

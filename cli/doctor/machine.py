@@ -1,0 +1,107 @@
+"""Checks of this machine: git, the sandbox, Temporal and the model's key."""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import httpx
+from structlog.testing import capture_logs
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.service import RPCError
+
+from activities.runners.sandbox import readable_places, sandbox_problem
+from agent.environment import uses_relay
+from cli.doctor.findings import Finding
+from config.catalog import ConfigError
+from config.programs import program
+from config.settings import Settings
+from crds.agent import Agent
+from worker import temporal
+
+OLDEST_GIT = (2, 38)
+PATIENCE = 10
+
+
+async def check_machine(settings: Settings, agents: list[Agent]) -> list[Finding]:
+    hidden = sorted({path for agent in agents if settings.sandbox for path in _out_of_sight(agent)})
+    answered = await asyncio.gather(_sandbox(settings), _temporal(), _model_key(settings, agents))
+    return [_git(), *answered, *map(_hidden, hidden)]
+
+
+def _git() -> Finding:
+    said = shutil.which("git") and subprocess.run(["git", "--version"], capture_output=True, text=True).stdout.strip()
+    if tuple(map(int, re.findall(r"\d+", said or "")[:2])) < OLDEST_GIT:
+        return Finding("fail", "git", said or "git is not on PATH.", "Install git {}.{} or later.".format(*OLDEST_GIT))
+    return Finding("ok", "git", str(said))
+
+
+async def _sandbox(settings: Settings) -> Finding:
+    if not settings.sandbox:
+        return Finding("warn", "sandbox", "Agents run with all of this user's access.", "Leave --no-sandbox out.")
+    with capture_logs() as logged:
+        problem = await sandbox_problem()
+    if problem:
+        fix = "Do as that says, or pass --no-sandbox to give agents all of this user's access."
+        return Finding("fail", "sandbox", problem, fix)
+    if logged:
+        return Finding("warn", "sandbox", logged[0]["event"], "Do as that says, if builds download anything.")
+    return Finding("ok", "sandbox", "A confined command ran.")
+
+
+def _out_of_sight(agent: Agent) -> list[Path]:
+    named = [Path(word) for word in agent.command if word.startswith("/") and os.access(word, os.F_OK)]
+    return [path for path in named if not any(map(path.is_relative_to, readable_places(agent)))]
+
+
+def _hidden(path: Path) -> Finding:
+    found = f"agent.command names {path}, which the sandbox hides."
+    return Finding("fail", "sandbox", found, "Add it, or its directory, to agent.readOnlyPaths.")
+
+
+async def _temporal() -> Finding:
+    address = temporal.configured_address()
+    try:
+        if not address:
+            return Finding("ok", "temporal", f"`tatara up` runs its own, with {await program('temporal')}")
+        async with asyncio.timeout(PATIENCE):
+            client = await temporal.connect()
+            await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
+    except (ConfigError, RPCError, TimeoutError) as error:
+        fix = "Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and the credentials, or unset them to use the embedded one."
+        found = str(error) or f"Temporal does not answer at {address}."
+        return Finding("fail", "temporal", found, fix if address else "Put Temporal's `temporal` program on PATH.")
+    return Finding("ok", "temporal", f"{address}, namespace {client.namespace}")
+
+
+def is_relayed(agent: Agent) -> bool:
+    env = agent.extra_env | dict.fromkeys(agent.secret_env, "set")
+    return uses_relay(agent.runtime, env)
+
+
+async def _model_key(settings: Settings, agents: list[Agent]) -> Finding:
+    key, base = settings.anthropic_api_key, settings.anthropic_base_url.rstrip("/")
+    value = key.get_secret_value().strip() if key else ""
+    if not value and agents and not any(agent.runtime == "claude" and is_relayed(agent) for agent in agents):
+        return Finding("ok", "model key", "None is set, and no agent is known to need one.")
+    if not re.fullmatch("[!-~]+", value):
+        found = "ANTHROPIC_API_KEY has a stray character in it." if value else "ANTHROPIC_API_KEY is not set."
+        return Finding("fail", "model key", found, "Set it to a key for Anthropic's API, wherever tatara runs.")
+    try:
+        async with httpx.AsyncClient(timeout=PATIENCE) as client:
+            # Listing models is free.
+            reply = await client.get(
+                f"{base}/v1/models", headers={"x-api-key": value, "anthropic-version": "2023-06-01"}
+            )
+    except (httpx.RequestError, httpx.InvalidURL) as error:
+        found = f"The model's API does not answer ({type(error).__name__})."
+        return Finding("fail", "model key", found, "Check ANTHROPIC_BASE_URL, HTTPS_PROXY and the network.")
+    where = reply.url.netloc.decode()
+    if reply.status_code in (401, 403):
+        return Finding("fail", "model key", f"{where} refuses it.", "Set ANTHROPIC_API_KEY to a key that is active.")
+    if not reply.is_success:
+        found = f"It could not be checked: {where} answers {reply.status_code} for /v1/models."
+        return Finding("warn", "model key", found, "Check that ANTHROPIC_BASE_URL is right, without a final /v1.")
+    return Finding("ok", "model key", f"{where} accepts it.")

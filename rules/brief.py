@@ -1,0 +1,51 @@
+"""What `tatara-agent` is told. Every run waits for it to import this, so these are not pydantic's models."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from crds.vocabulary import AgentKind, Effort
+
+
+@dataclass(frozen=True)
+class Checkout:
+    name: str
+    url: str
+    default_branch: str
+    branch: str | None = None
+    """A writer's branch: continued from the remote if it is there, else cut from the default branch."""
+    ref: str | None = None
+    sha: str | None = None
+    """What a reviewer gets: `ref` is fetched, and this commit checked out."""
+    setup: str | None = None
+    setup_timeout_seconds: float = 600
+
+
+@dataclass(frozen=True)
+class McpEndpoint:
+    url: str
+    token: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brief:
+    """All that `tatara-agent` needs. It asks the gateway for this first, with `GET /run/brief`."""
+
+    task: str
+    run: int
+    kind: AgentKind
+    branch: str
+    prompt: str
+    checkouts: list[Checkout]
+    relays: dict[str, str] = field(default_factory=dict)
+    """The forge's clone URL of each repository that the run may read, and the relay's URL for it."""
+    git_name: str
+    git_email: str
+    runtime: Literal["claude", "command"]
+    command: list[str] = field(default_factory=list)
+    model: str | None = None
+    effort: Effort | None = None
+    mcp_servers: dict[str, McpEndpoint] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    handoff_at: datetime
+    """When to ask the agent for a handoff note. The run is stopped shortly after."""
