@@ -12,6 +12,7 @@ repo=$(field issue repo)
 approval=$(printf '%s\n' "$prompt" | sed -n 's/^<comment external_id="\([^"]*\)".* maintainer="true".*/\1/p' | tail -n 1)
 
 if [ "$TATARA_AGENT_KIND" = review ]; then
+  repo=$(field merge_request repo)
   read_sha="{\"repo\": \"$repo\", \"number\": $(field merge_request number), \"sha\": \"$(field merge_request head_sha)\"}"
   call submit_outcome "{\"verdict\": \"approve\", \"reviewed_shas\": [$read_sha]}"
   echo "$TATARA_TASK reviewed" >> "$1"

@@ -1,18 +1,20 @@
-"""Many Tasks, long threads and bursts: `python -m bench.scale [webhooks|parked|burst|thread|repositories] [SIZE]`."""
+"""Many Tasks, long threads and bursts: `python -m bench.scale [NAME] [SIZE]`."""
 
 import asyncio
 import hmac
 import json
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
+from subprocess import DEVNULL
 
 import httpx
 from temporalio.client import Client
 
 from bench.rig import running
-from tests.e2e.installation import eventually
+from tests.e2e.installation import TATARA, eventually
 from tests.e2e.team import WEBHOOK_SECRET, name_of
 
 AT_ONCE = 16
@@ -28,6 +30,11 @@ def open_parked(people, count):
     return in_parallel(lambda _: people.api("POST", "/issues", title="Later", labels=[label])["number"], range(count))
 
 
+def switch_webhooks(people, active):
+    for hook in people.api("GET", "/hooks"):
+        people.api("PATCH", f"/hooks/{hook['id']}", active=active, events=hook["events"])
+
+
 def counted(rig, query):
     async def count():
         return (await (await Client.connect(rig.tatara.temporal)).count_workflows(query)).count
@@ -37,7 +44,7 @@ def counted(rig, query):
 
 def await_tasks(rig, team, count, *clauses):
     query = " AND ".join([f"TataraProject = '{team.name}'", "ExecutionStatus = 'Running'", *clauses])
-    eventually(lambda: time.sleep(1) or counted(rig, query) >= count, f"{count} Tasks", seconds=3600)
+    eventually(lambda: time.sleep(1 + count / 2000) or counted(rig, query) >= count, f"{count} Tasks", seconds=3600)
 
 
 async def per_second(send, count):
@@ -98,8 +105,10 @@ def parked(rig, size=10_000):
     numbers = open_parked(few.people, 10)
     await_tasks(rig, few, 10)
     among_few = median(wake(rig, few, number) for number in numbers[:6])
+    switch_webhooks(many.people, active=False)  # The sweep finds them, as it does a backlog.
     began, numbers = time.perf_counter(), open_parked(many.people, size)
     await_tasks(rig, many, size, "TataraParkReason = 'backlog-sweep'")
+    switch_webhooks(many.people, active=True)
     print(f"{size} parked Tasks: started in {time.perf_counter() - began:.0f} s")
 
     def calls_in(seconds):
@@ -113,14 +122,14 @@ def parked(rig, size=10_000):
     among_many = median(wake(rig, many, number) for number in numbers[:6])
     print(f"  waking one: {among_many:.2f} s against {among_few:.2f} s among 10, {among_many / among_few:.2f} times")
     began = time.perf_counter()
-    many.tasks()
-    print(f"  listing a page of them: {time.perf_counter() - began:.2f} s")
+    subprocess.run([TATARA, "tasks"], env=rig.tatara.env | {"TATARA_GATEWAY_URL": rig.tatara.url}, check=True, stdout=DEVNULL)
+    print(f"  `tatara tasks`: {time.perf_counter() - began:.2f} s")
 
 
 def burst(rig, size=1000):
-    """The agents never finish, so the limit shows in how many have started."""
+    """The agents never finish, so the limit shows in how many have started. No sweep falls in either run."""
     for count in (size // 10, size):
-        team = rig.team(project={"agent": {"command": ["sleep", "3600"]}})
+        team = rig.team(project={"agent": {"command": ["sleep", "3600"]}, "scm": {"sweepSeconds": 3600}})
         began, cpu = time.perf_counter(), sum(rig.process.cpu_times()[:2])
         in_parallel(lambda _, people=team.people: people.open_issue(), range(count))
         await_tasks(rig, team, count)
@@ -129,6 +138,10 @@ def burst(rig, size=1000):
         seconds, cpu = time.perf_counter() - began, sum(rig.process.cpu_times()[:2]) - cpu
         started = counted(rig, f"TataraProject = '{team.name}' AND TataraState = 'refined'")
         print(f"{count} issues at once: {seconds:.0f} s, {cpu / count * 1000:.0f} ms of CPU each, {started} runs")
+
+
+def state_kilobytes(team, task):
+    return len(json.dumps(team.workflow(task, lambda handle: handle.query("context"))["task"])) / 1000
 
 
 def thread(rig, size=2000):
@@ -144,9 +157,25 @@ def thread(rig, size=2000):
         rig.tatara.http.post(f"/api/tasks/{task}/unpark")
         seconds = rig.when(task, "started")[0] - began
         team.wait(task, parkReason="awaiting-human")
-        state = json.loads(team.temporal("workflow", "query", "-w", task, "--name", "context", "-o", "json"))
-        kilobytes = len(json.dumps(state["queryResult"][0]["task"])) / 1000
+        kilobytes = state_kilobytes(team, task)
         print(f"{count} comments: agent started in {seconds:.2f} s; state {kilobytes:.1f} KB; {rig.megabytes:.0f} MB")
+
+
+def rounds(rig, size=500):
+    """A maintainer asks for one review after another. Each adds a comment and a review to the thread."""
+    team = rig.team(project={"clocks": {"residencySeconds": 86_400}})
+    team.people.push("theirs", {"theirs.txt": "1"}, by="writer")
+    mr = team.people.open_merge_request("theirs", by="writer")
+    task, seconds, longest = team.task_of(mr), [], 0
+    for count in range(1, size + 1):
+        began = time.perf_counter()
+        rig.when(task, "reviewed")
+        seconds.append(time.perf_counter() - began)
+        longest = max(longest, team.describe(task).history_length)
+        if count in (size // 50, size // 10, size):
+            figures = f"history at most {longest} events; state {state_kilobytes(team, task):.1f} KB"
+            print(f"Round {count}: {median(seconds[-5:]):.2f} s; {figures}; {rig.megabytes:.0f} MB")
+        team.people.comment(mr, "Once more, please.")
 
 
 def repositories(rig, size=100):
@@ -161,7 +190,7 @@ def repositories(rig, size=100):
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (webhooks, parked, burst, thread, repositories)}
+    measures = {measure.__name__: measure for measure in (webhooks, parked, burst, thread, rounds, repositories)}
     for name in sys.argv[1:2] or measures:
         with running() as rig:
             measures[name](rig, *map(int, sys.argv[2:]))
