@@ -24,7 +24,7 @@ TASKS ?= 200
 faults: $(INSTALLED)
 	$(BIN)/python -u -m tests.faults --seed $(SEED) --tasks $(TASKS) --sabotage '$(SABOTAGE)'
 
-# Records afresh the histories that tests/replay holds the workflows to.
+# Records this version's share of the histories that tests/replay holds the workflows to.
 corpus: $(INSTALLED)
 	$(BIN)/pytest tests/replay/record.py $(ARGS)
 

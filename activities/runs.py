@@ -33,7 +33,7 @@ class Runs:
         lost = []
         for demand in job.demands:
             standing = await scope.workflows.standing(demand.task)
-            if standing is None or standing.closed_at or standing.memo.incarnation != demand.serial[0]:
+            if standing is None or standing.closed_at or standing.memo.incarnation != demand.incarnation:
                 if demand.want:
                     await self.runner.stop(demand.want.run, grace=0)
                 lost.append(demand.key)

@@ -122,7 +122,9 @@ def parked(rig, size=10_000):
     among_many = median(wake(rig, many, number) for number in numbers[:6])
     print(f"  waking one: {among_many:.2f} s against {among_few:.2f} s among 10, {among_many / among_few:.2f} times")
     began = time.perf_counter()
-    subprocess.run([TATARA, "tasks"], env=rig.tatara.env | {"TATARA_GATEWAY_URL": rig.tatara.url}, check=True, stdout=DEVNULL)
+    subprocess.run(
+        [TATARA, "tasks"], env=rig.tatara.env | {"TATARA_GATEWAY_URL": rig.tatara.url}, check=True, stdout=DEVNULL
+    )
     print(f"  `tatara tasks`: {time.perf_counter() - began:.2f} s")
 
 

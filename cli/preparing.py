@@ -51,9 +51,9 @@ def init(
 
 def webhook(url: Annotated[str, typer.Argument(help=_ADDRESS)], config: Config = None) -> None:
     """Register the webhook of every Repository, with an administrator's TATARA_SETUP_TOKEN."""
-    from cli import enrolling
+    from cli.webhooks import register_webhooks
 
-    _carry_out(enrolling.register_webhooks(_config_path(config), url))
+    _carry_out(register_webhooks(_config_path(config), url))
 
 
 def doctor(config: Config = None, no_sandbox: NoSandbox = False, as_json: AsJson = False) -> None:

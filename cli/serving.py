@@ -41,8 +41,8 @@ def worker(
 def _serve(flags: dict[str, Any], **parts: Any) -> None:
     # Imported here so that `tatara --help` stays quick.
     import uvloop
-    from pydantic import ValidationError
 
+    from cli.client import fail, settings_from
     from config.catalog import ConfigError
     from config.settings import Settings
     from worker import logs, wiring
@@ -53,9 +53,6 @@ def _serve(flags: dict[str, Any], **parts: Any) -> None:
 
     logs.configure()
     try:
-        settings = Settings(**{name: value for name, value in flags.items() if value is not None})
-        uvloop.run(wiring.serve(settings, ready=ready, **parts))
-    except ValidationError as error:
-        raise SystemExit("\n".join(f"TATARA_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())) from None
+        uvloop.run(wiring.serve(settings_from(**flags), ready=ready, **parts))
     except ConfigError as error:
-        raise SystemExit(str(error)) from None
+        fail(str(error))

@@ -60,6 +60,3 @@ class Catalog:
         if project not in self.tenants:
             raise ConfigError(f"there is no Project named {project}")
         return self.tenants[project]
-
-    def policy(self, project: str) -> Policy:
-        return self.tenant(project).policy

@@ -38,13 +38,6 @@ class Problem:
     """Never quotes a secret, nor a reference to one, where someone may have pasted the secret itself."""
 
 
-def secret_names(resources: Sequence[Project | Repository]) -> set[str]:
-    """The Secrets that `build_tenants` will look for."""
-    names = {ref.name for resource in resources for _, ref in _secret_refs(resource)}
-    names |= {resource.spec.scm_secret_ref for resource in resources if isinstance(resource, Project)}
-    return {name for name in names if name}
-
-
 def build_tenants(
     projects: Sequence[Project],
     repositories: Sequence[Repository],

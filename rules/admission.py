@@ -15,6 +15,10 @@ Overspent = Literal["nobody", "strangers", "everyone"]
 SHORTLIST = 50
 
 
+def _task_key(task: str, incarnation: int) -> str:
+    return f"{task} {incarnation}"
+
+
 class Want(Fact):
     ticket: int
     run: RunId
@@ -27,22 +31,22 @@ class Want(Fact):
 
     @property
     def key(self) -> str:
-        """That of its Demand."""
-        return f"{self.run.task} {self.run.incarnation}"
+        return _task_key(self.run.task, self.run.incarnation)
 
 
 class Demand(Fact):
     """All that one Task asks of its Project. Each replaces the one before."""
 
     task: str
-    serial: tuple[int, int]
+    incarnation: int
+    serial: int
     open: bool
     """It counts against `maxOpenTasks`."""
     want: Want | None
 
     @property
     def key(self) -> str:
-        return f"{self.task} {self.serial[0]}"
+        return _task_key(self.task, self.incarnation)
 
 
 class Expense(Fact):

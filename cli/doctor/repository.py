@@ -6,7 +6,8 @@ from typing import Literal
 
 from cli.doctor.findings import Finding
 from cli.doctor.machine import is_relayed
-from cli.enrolling import SETUP_TOKEN, TOKEN_ADVICE, administrator, secret_source, setup_of
+from cli.enrolling import TOKEN_ADVICE
+from cli.webhooks import SETUP_TOKEN, administrator, secret_source, setup_of
 from config.catalog import Credentials, Tenant
 from forges.errors import Denied, ForgeError
 from forges.setup import Setup

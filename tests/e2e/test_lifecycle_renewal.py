@@ -15,7 +15,7 @@ from worker.embedded import LOW_LATENCY, answering
 LOW_LIMITS = {"limit.historyCount.suggestContinueAsNew": 60, "limit.numPendingSignals.error": 120}
 IDLE_SIGNALS = {
     "Task": ("tick",),
-    "Project": ("demand", {"task": "nobody", "serial": [1, 1], "open": False, "want": None}),
+    "Project": ("demand", {"task": "nobody", "incarnation": 1, "serial": 1, "open": False, "want": None}),
     "Repository": ("hint", {"repo": "none", "what": "checks", "sha": "0" * 40}),
 }
 

@@ -1,12 +1,14 @@
-"""The recorded histories, each with what its workflow answered at that point. `make corpus` records them afresh."""
+"""The recorded histories, one file for each release, with what each workflow answered at that point."""
 
 import json
 import lzma
+from importlib.metadata import version
 from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
-PATH = Path(__file__).with_name("corpus.json.xz")
+FOLDER = Path(__file__).with_name("releases")
+SUFFIX = ".json.xz"
 QUERIES = {
     "Task": [("context",), ("status",)],
     "Project": [("queue",), ("expenses",)],
@@ -16,11 +18,16 @@ QUERIES = {
 
 
 def load():
-    return json.loads(lzma.decompress(PATH.read_bytes()))
+    return {
+        f"{path.name.removesuffix(SUFFIX)}: {label}": entry
+        for path in sorted(FOLDER.glob(f"*{SUFFIX}"))
+        for label, entry in json.loads(lzma.decompress(path.read_bytes())).items()
+    }
 
 
 def save(entries):
-    PATH.write_bytes(lzma.compress(json.dumps(entries).encode(), preset=9))
+    path = FOLDER / f"{version('tatara-temporal')}{SUFFIX}"
+    path.write_bytes(lzma.compress(json.dumps(entries).encode(), preset=9))
 
 
 def final_state(answers):

@@ -27,7 +27,7 @@ def anonymous(value):
 
 class Recorder:
     def __init__(self, folder):
-        self.entries, self.private = {}, [str(folder), str(corpus.PATH.parents[2]), f"@{socket.gethostname()}"]
+        self.entries, self.private = {}, [str(folder), str(corpus.FOLDER.parents[2]), f"@{socket.gethostname()}"]
 
     def keep(self, label, team, name):
         async def at_rest(handle):
