@@ -110,7 +110,9 @@ def throwaway_gitea() -> Iterator[Gitea]:
     # Gitea refuses to run as root, and `nobody` may be unable to enter root's cache or TMPDIR.
     with tempfile.TemporaryDirectory(prefix="tatara-gitea-", dir="/tmp" if as_root else None) as folder:
         home, port, password = Path(folder), free_port(), secrets.token_hex(6)
-        popen: dict[str, Any] = {"cwd": home, "env": {"HOME": folder, "PATH": os.environ["PATH"]}}
+        # Each push starts Gitea's program three more times, as hooks. Collecting less garbage shortens every start.
+        env = {"HOME": folder, "PATH": os.environ["PATH"], "GOGC": "400"}
+        popen: dict[str, Any] = {"cwd": home, "env": env}
         gitea: list[str | Path] = [binary, "--work-path", folder, "--config", _write_settings(home, port)]
         if as_root:
             nobody = pwd.getpwnam("nobody")
@@ -151,6 +153,7 @@ def _write_settings(home: Path, port: int) -> Path:
             "webhook": {"allowed_host_list": "loopback"},
             # Delivers each webhook at once.
             "queue": {"type": "channel", "batch_length": 1},
+            "indexer": {"issue_indexer_type": "db"},
             "actions": {"enabled": False},
             "cron.update_checker": {"enabled": False},
             "log": {"level": "warn"},
