@@ -62,6 +62,8 @@ def create_worker(services: Services, performers: Mapping[str, Performer]) -> Wo
         # The workflows import nothing with side effects (import-linter checks), and a sandbox for each is costly.
         workflow_runner=QuerySafeRunner(),
         max_cached_workflows=CACHED_WORKFLOWS,
+        # They share one core. With more at once, all of them would time out together after a restart, and again.
+        max_concurrent_workflow_tasks=10,
         # Each live run keeps one activity busy watching it.
         max_concurrent_activities=1000,
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),

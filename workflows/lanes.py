@@ -20,6 +20,12 @@ HEARTBEAT = timedelta(seconds=15)
 STALE_AFTER = timedelta(seconds=10)
 SIGNALS_AT_ONCE = 100
 """Temporal refuses every step of a workflow that has more than 2,000 signals on their way."""
+SHORT_HISTORY = 300
+"""Events. A worker that starts replays every Project and Repository, so they renew long before Temporal asks."""
+
+
+def has_long_history() -> bool:
+    return workflow.info().get_current_history_length() > SHORT_HISTORY
 
 
 async def locally(activity: str, project: str, argument: object, summary: str, returns: type | None = None) -> Any:
@@ -29,6 +35,7 @@ async def locally(activity: str, project: str, argument: object, summary: str, r
         result_type=returns,
         start_to_close_timeout=timedelta(seconds=30),
         retry_policy=PATIENT,
+        local_retry_threshold=timedelta(seconds=1),  # A longer pause gives the worker's slot back.
         summary=summary,
     )
 

@@ -13,7 +13,7 @@ from rules.admission import Admissions, Audit, Backlog, Demand, Expense, Project
 from rules.runs import total
 from rules.shell import Failure, Job
 from rules.task.events import Admitted, Event, Overspent
-from workflows.lanes import SIGNALS_AT_ONCE, Lanes, locally
+from workflows.lanes import SIGNALS_AT_ONCE, Lanes, has_long_history, locally
 
 AUDIT_EVERY = timedelta(seconds=30)
 BOOKS_KEPT = timedelta(days=92)
@@ -31,19 +31,17 @@ class ProjectWorkflow:
         self.granted, self.held_back = dict(memory.granted), dict(memory.held_back)
         self.books = {expense.key: expense for expense in memory.expenses}
         self.lanes = Lanes(memory.project, [ANNOUNCE] if memory.has_news else [], self._finished)
-        self.changed = True
+        self.changed, self.audited = True, False
 
     @workflow.run
     async def run(self, memory: ProjectMemory) -> None:
         auditor = asyncio.create_task(self._audit_regularly())
-        while not workflow.info().is_continue_as_new_suggested():
+        while not self._should_renew():
             if self.changed:
                 self.changed = False
                 await self._admit()
             self.lanes.start()
-            await workflow.wait_condition(
-                lambda: self.changed or bool(self.lanes.startable) or workflow.info().is_continue_as_new_suggested()
-            )
+            await workflow.wait_condition(lambda: self.changed or bool(self.lanes.startable) or self._should_renew())
         auditor.cancel()
         workflow.continue_as_new(self._memory())
 
@@ -76,6 +74,11 @@ class ProjectWorkflow:
     @workflow.query
     def queue(self) -> dict[str, int]:
         return {"running": len(list(self._wants(holding=True))), "waiting": len(list(self._wants(holding=False)))}
+
+    def _should_renew(self) -> bool:
+        """A new run waits afresh for its first audit, so renewing before one could put audits off for ever."""
+        convenient = self.audited and self.lanes.idle and has_long_history()
+        return convenient or workflow.info().is_continue_as_new_suggested()
 
     def _wants(self, holding: bool) -> Iterator[Want]:
         for key, demand in self.demands.items():
@@ -128,7 +131,7 @@ class ProjectWorkflow:
             if suspects := [demand for key, demand in self.demands.items() if demand.open or key in holders]:
                 argument = Audit(demands=suspects).model_dump(mode="json")
                 self.lanes.add(Job(activity="Audit", argument=argument, lane="audit", key="", summary="Check slots"))
-            self.changed = True
+            self.changed = self.audited = True
 
     def _finished(self, job: Job, result: Any, failure: Failure | None) -> None:
         for key in result or ():

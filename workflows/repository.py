@@ -13,7 +13,7 @@ from rules.shell import Failure, Job
 from rules.sweep import RepositoryMemory, Route, Sweep, Swept
 from rules.task.effects import Claim
 from rules.task.events import hint_message
-from workflows.lanes import SIGNALS_AT_ONCE, Lanes
+from workflows.lanes import SIGNALS_AT_ONCE, Lanes, has_long_history
 
 ROUTING_LANES = 8
 # The sweep finds every change in the end, so a hint may be given up for the sake of the others.
@@ -35,7 +35,7 @@ class RepositoryWorkflow:
 
     @workflow.run
     async def run(self, memory: RepositoryMemory) -> None:
-        while not workflow.info().is_continue_as_new_suggested():
+        while not self._should_renew():
             if self.sweep_due and not self.sweeping:
                 self._sweep()
             if self.watch:
@@ -70,9 +70,14 @@ class RepositoryWorkflow:
     def owner(self, key: str) -> str | None:
         return self.owners.get(key)
 
+    def _should_renew(self) -> bool:
+        """A new run begins with a sweep, so the best moment is when one is due anyway."""
+        convenient = self.sweep_due and self.lanes.idle and has_long_history()
+        return convenient or workflow.info().is_continue_as_new_suggested()
+
     def _has_work(self) -> bool:
         due = (self.sweep_due and not self.sweeping) or (self.hints and self.watch) or self.lanes.startable
-        return bool(due) or workflow.info().is_continue_as_new_suggested()
+        return bool(due) or self._should_renew()
 
     def _release(self, task: str) -> None:
         self.owners = {key: owner for key, owner in self.owners.items() if owner != task}

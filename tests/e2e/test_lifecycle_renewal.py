@@ -11,6 +11,7 @@ from rules import names
 from tests.e2e.installation import eventually, is_running
 from tests.e2e.team import name_of
 from worker.embedded import LOW_LATENCY, answering
+from workflows.lanes import SHORT_HISTORY
 
 LOW_LIMITS = {"limit.historyCount.suggestContinueAsNew": 60, "limit.numPendingSignals.error": 120}
 IDLE_SIGNALS = {
@@ -98,3 +99,11 @@ def test_all_three_workflows_continue_as_new_and_lose_nothing(restless, new_team
     team.signal(team.repository_workflow, "claim", {"repo": name_of(people), "task": "nobody", "keys": commits})
     team.signal(team.repository_workflow, "configured")
     eventually(lambda: not team.workflow(team.repository_workflow, lambda handle: handle.query("owner", commits[0])))
+
+
+def test_a_repository_renews_at_a_sweep_long_before_temporal_asks(new_team):
+    team = new_team(webhooks=False)
+    first = team.describe(team.repository_workflow).run_id
+    team.signal(team.repository_workflow, *IDLE_SIGNALS["Repository"], times=SHORT_HISTORY)
+    eventually(lambda: team.describe(team.repository_workflow).run_id != first, "it continues as new")
+    team.run("implement", team.task_of(team.people.open_issue()))
