@@ -11,6 +11,7 @@ from rules.tools.outcomes import Finding, Verdict
 _APPROVE_AGAIN = "Nothing more ships until a maintainer approves in a new comment."
 PLAN_CHANGED = f"**The plan has changed**, so the earlier approval no longer holds. {_APPROVE_AGAIN}"
 APPROVER_REMOVED = f"**Whoever approved this is no longer a maintainer.** {_APPROVE_AGAIN}"
+RESUMED = "**Resumed:** an operator lifted the hold."
 TAKEN_OVER = (
     "**Taking this over.** tatara will push to this branch, and merge it once it is reviewed and green. "
     "To take the branch back, push to it."

@@ -10,6 +10,7 @@ from datetime import datetime
 from crds.vocabulary import ParkReason, State, StateReason
 from rules.facts import Hint
 from rules.policy import Policy
+from rules.render import notices
 from rules.render.status import waiting_for
 from rules.replies import Refusal
 from rules.runs import total
@@ -95,6 +96,8 @@ def _unpark(step: Step, reason: str) -> None:
     task = step.task
     if task.park_reason is ParkReason.BUDGET_EXHAUSTED:
         task.spend_forgiven = task.spend.usd
+    if task.park_reason is ParkReason.OPERATOR_HOLD:
+        step.tell(notices.RESUMED)
     if task.park:
         task.woken_by_stranger = False
     release(step, one_line(f"an operator: {reason}" if reason else "an operator"))

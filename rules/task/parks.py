@@ -100,7 +100,7 @@ def park(step: Step, reason: Why, detail: str = "", preface: str = "") -> None:
             step.tell(preface)
         return
     step.count("parks", reason=reason)
-    step.moments.append(f"parked: {reason}")
+    step.moments.append(f"parked: {reason}" + (f" ({task.park.detail})" if detail else ""))
     if not parking.silent:
         said = f"**Paused:** {parking.because(literal(detail))}."
         step.tell(f"{preface}\n\n{said}\n\nTo go on, it needs {parking.released_by}.")

@@ -189,3 +189,10 @@ def test_failed_labels_and_status_hold_nothing_up():
     world = s.reviewing()
     world.failing = dict.fromkeys([effects.SetLabels, effects.EditStatus, effects.Notify], "Denied")
     assert green(world.judges()).wait(30).at == "done"
+
+
+def test_the_thread_hears_of_a_hold_and_of_its_end_and_the_timeline_says_why():
+    world = s.writing()
+    world.send(events.Hold(reason="release freeze"))
+    assert "parked: operator-hold (release freeze)" in world.moments
+    assert (world.unpark().unpark().told("**Paused:**"), world.told("**Resumed:**")) == (1, 1)
