@@ -36,7 +36,8 @@ def router(sessions: Sessions, transcripts: Transcripts) -> APIRouter:
     async def brief(request: Request) -> Brief:
         session = await sessions.open(run_token(request))
         guides = asyncio.gather(*(guides_of(session, repo) for repo in briefing.repositories(session.task)))
-        (bundle, readings), by_repo = await asyncio.gather(fresh_bundle(session), guides)
+        (bundle, readings, shown), by_repo = await asyncio.gather(fresh_bundle(session), guides)
+        await session.send(shown)  # Before the reply, since no runtime starts without it.
         task, kind, policy = session.task, session.run.kind, session.policy
         assignment = briefing.assignment(task, kind, policy, {k: v for found in by_repo for k, v in found.items()})
         checkouts = [

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from cachetools import TTLCache
@@ -32,6 +32,8 @@ class Session(Scope):
     token: str
     context: Context
     sessions: "Sessions"
+    showing: list[events.Shown] = field(default_factory=list)
+    """What the reply to this call holds. The Task hears of it once that reply has left."""
 
     @property
     def task(self) -> TaskState:
@@ -95,6 +97,19 @@ class Sessions:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._contexts: TTLCache[RunId, Context] = TTLCache(1000, CONTEXT_SECONDS)
+        self._confirming: dict[asyncio.Task[None], RunId] = {}
+
+    def confirm_shown(self, session: Session) -> None:
+        """If this fails, the comments stay unread, and the run is shown them again."""
+
+        async def tell() -> None:
+            with suppress(Refusal):
+                for shown in session.showing:
+                    await session.send(shown)
+
+        telling = asyncio.create_task(tell())
+        self._confirming[telling] = session.run
+        telling.add_done_callback(self._confirming.pop)
 
     def forget(self, run: RunId) -> None:
         self._contexts.pop(run, None)
@@ -102,6 +117,8 @@ class Sessions:
     async def open(self, token: str, fresh: bool = True, lingering: bool = False) -> Session:
         """With `lingering`, a run whose outcome is in may still call until its process is gone."""
         run, workflows = self._services.tokens.verify(token), self._services.workflows
+        if fresh and (earlier := [telling for telling, whose in self._confirming.items() if whose == run]):
+            await asyncio.wait(earlier)
         with refusing():
             context = (None if fresh else self._contexts.get(run)) or await workflows.context(run.task)
             current = context and (context.task.run if lingering else context.task.live_run)

@@ -27,22 +27,23 @@ def clone_url(session: Session, repo: str) -> str:
     return f"{session.services.settings.url}/git/{repo}.git"
 
 
-async def mark_shown(
+def shown_event(
     session: Session, readings: Sequence[Reading], began: datetime, shown: Mapping[Ref, Collection[str]]
-) -> None:
-    await session.send(Shown(run=session.run, snapshot=snapshot(readings, session.policy, began, shown)))
+) -> Shown:
+    return Shown(run=session.run, snapshot=snapshot(readings, session.policy, began, shown))
 
 
-async def fresh_bundle(session: Session, all_notes: bool = False) -> tuple[str, list[Reading]]:
+async def fresh_bundle(session: Session, all_notes: bool = False) -> tuple[str, list[Reading], Shown]:
     began = datetime.now(UTC)
     readings = await read(session, session.task.looks(ci=True))
     rendered = bundle(session.task, session.context.notes, readings, session.policy, all_notes)
-    await mark_shown(session, readings, began, rendered.shown)
-    return rendered.xml, readings
+    return rendered.xml, readings, shown_event(session, readings, began, rendered.shown)
 
 
 async def task_context(session: Session, arguments: a.TaskContext) -> Json:
-    return {"bundle": (await fresh_bundle(session, arguments.notes == "all"))[0]}
+    xml, _, shown = await fresh_bundle(session, arguments.notes == "all")
+    session.showing.append(shown)
+    return {"bundle": xml}
 
 
 async def task_get(session: Session, _: a.NoArguments) -> Json:
@@ -126,7 +127,7 @@ async def scm_read(session: Session, query: a.ScmRead) -> Json:
     thread = conversation(reading, session.policy)
     comments = thread[(page - 1) * query.limit : page * query.limit]
     if session.task.owned(reading.ref):
-        await mark_shown(session, [reading], began, {reading.ref: [comment.id for comment in comments]})
+        session.showing.append(shown_event(session, [reading], began, {reading.ref: [c.id for c in comments]}))
     return paged([comment_json(c, reading.ref, session) for c in comments], len(thread) > page * query.limit)
 
 

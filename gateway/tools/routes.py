@@ -7,19 +7,21 @@ from functools import cache
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.responses import JSONResponse
 from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from pydantic import JsonValue, TypeAdapter
-from starlette.types import Receive, Scope, Send
+from pydantic_core import to_jsonable_python
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from crds.vocabulary import AgentKind
+from gateway.errors import respond
 from gateway.requests import MEGABYTE, body_of, parsed, run_token
 from gateway.sessions import Session, Sessions
 from gateway.tools.serving import serve
 from rules.replies import Refusal
-from rules.shell import Json
 from rules.tools.table import tools_of
 
 MAX_CALL_MB = 1
@@ -53,15 +55,29 @@ async def _call_tool(context: ServerRequestContext[Any], call: types.CallToolReq
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
 
 
+class _Answer(Response):
+    """Comments count as read only once the reply that holds them has left. A lost one must not open a gate."""
+
+    def __init__(self, session: Session, reply: ASGIApp) -> None:
+        super().__init__()
+        self._session, self._reply = session, reply
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_and_confirm(message: Message) -> None:
+            is_last = message["type"] == "http.response.body" and not message.get("more_body")
+            arrives = is_last and self._session.showing and not await Request(scope, receive).is_disconnected()
+            await send(message)
+            if arrives:
+                self._session.sessions.confirm_shown(self._session)
+
+        await self._reply(scope, receive, send_and_confirm)
+
+
 def router(sessions: Sessions) -> APIRouter:
     server = Server("tatara", on_list_tools=_list_tools, on_call_tool=_call_tool)
     manager = StreamableHTTPSessionManager(
         server, json_response=True, stateless=True, max_request_body_size=MAX_CALL_MB * MEGABYTE
     )
-
-    class HandedToMcp(Response):
-        async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-            await manager.handle_request(scope, receive, send)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -72,13 +88,16 @@ def router(sessions: Sessions) -> APIRouter:
 
     @routes.post("/mcp")
     async def mcp(request: Request) -> Response:
-        request.state.session = await sessions.open(run_token(request))
-        return HandedToMcp()
+        session = request.state.session = await sessions.open(run_token(request))
+        return _Answer(session, manager.handle_request)
 
     @routes.post("/agent/{tool}")
-    async def plain(tool: str, request: Request) -> Json:
+    async def plain(tool: str, request: Request) -> Response:
         session = await sessions.open(run_token(request))
         given = parsed(await body_of(request, MAX_CALL_MB) or b"{}", _OBJECT, "invalid-arguments")
-        return await serve(session, tool, given)
+        try:
+            return _Answer(session, JSONResponse(to_jsonable_python(await serve(session, tool, given))))
+        except Refusal as refusal:
+            return _Answer(session, await respond(request, refusal))
 
     return routes

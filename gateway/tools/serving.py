@@ -82,11 +82,11 @@ async def _send_with_facts(session: Session, call: events.Call, arguments: a.Arg
         return (await session.send(call.model_copy(update=facts), name)).body
     except Refusal as refusal:
         if refusal.reply.body["reason"] == "unseen-comments":
-            refusal.reply.body["comments"] = await _show_unseen(session, readings, began)
+            refusal.reply.body["comments"] = _show_unseen(session, readings, began)
         raise
 
 
-async def _show_unseen(session: Session, readings: list[Reading], began: datetime) -> list[Json]:
+def _show_unseen(session: Session, readings: list[Reading], began: datetime) -> list[Json]:
     unseen: dict[Ref, list[Json]] = {}
     for reading in readings:
         item = session.task.owned(reading.ref)
@@ -94,7 +94,7 @@ async def _show_unseen(session: Session, readings: list[Reading], began: datetim
         listed = [reads.comment_json(comment, reading.ref, session) for comment in comments]
         unseen[reading.ref] = [entry for entry in listed if entry["maintainer"]][-100:]
     shown = {ref: [entry["external_id"] for entry in entries] for ref, entries in unseen.items()}
-    await reads.mark_shown(session, readings, began, shown)
+    session.showing.append(reads.shown_event(session, readings, began, shown))
     return [entry for entries in unseen.values() for entry in entries]
 
 

@@ -1,14 +1,19 @@
-"""People see a merge request as soon as the forge has it. Its Task may hear of it much later."""
+"""A call takes effect, and its reply never arrives."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 from math import inf
+from threading import Event
+
+import pytest
 
 from rules.facts import Ref
 from tests.e2e.installation import eventually
 from tests.e2e.team import name_of
 
 
-def test_closing_it_meanwhile_stops_the_task_and_no_second_one_is_opened(new_team, people, proxy):
+def test_a_merge_request_closed_before_its_task_heard_of_it_is_not_opened_again(new_team, people, proxy):
     team, repo = new_team(people, proxy=proxy), name_of(people)
     _, task, run = team.approved()
     run.push(people)
@@ -24,3 +29,43 @@ def test_closing_it_meanwhile_stops_the_task_and_no_second_one_is_opened(new_tea
     team.wait(task, state="rejected", stateReason="mr-closed-externally")
     eventually(lambda: team.is_idle(task))
     assert len(people.api("GET", "/pulls?state=all")) == 1
+
+
+QUESTION = {"action": "discuss", "reason": "Shall I?"}
+OVER_MCP = {
+    "jsonrpc": "2.0",
+    "id": 1,
+    "method": "tools/call",
+    "params": {"name": "submit_outcome", "arguments": QUESTION},
+}
+
+
+@pytest.mark.parametrize(("door", "call"), [("/agent/submit_outcome", QUESTION), ("/mcp", OVER_MCP)])
+def test_a_comment_in_a_reply_that_was_lost_is_still_unread(new_team, people, proxy, door, call):
+    team = new_team(people, proxy=proxy)
+    run = team.run("implement", task := team.task_of(issue := people.open_issue()))
+    people.comment(issue, "Stop. Do not do this.")
+    eventually(lambda: remarks(team, task), "the Task has heard")
+
+    reading, hung_up = Event(), Event()
+    proxy.admit = lambda _: reading.set() or (hung_up.wait() and None)
+    headers = {"Authorization": f"Bearer {run.env['TATARA_TOKEN']}", "Content-Type": "application/json"}
+    agent = HTTPConnection("127.0.0.1", team.tatara.port)
+    agent.request("POST", door, json.dumps(call), headers | {"Accept": "application/json, text/event-stream"})
+    reading.wait()
+    agent.close()
+    hung_up.set()
+    eventually(lambda: "outcome" in updates(team, task), "the lost call is answered")
+
+    again = run.call("submit_outcome", **QUESTION).json()
+    assert [comment["body"] for comment in again["comments"]] == ["Stop. Do not do this."]
+    run.finish(**QUESTION)
+
+
+def remarks(team, task):
+    return team.workflow(task, lambda handle: handle.query("context"))["task"]["issues"][0]["thread"]["remarks"]
+
+
+def updates(team, task):
+    events = team.workflow(task, lambda handle: handle.fetch_history()).events
+    return [event.workflow_execution_update_accepted_event_attributes.accepted_request.input.name for event in events]
