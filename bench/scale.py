@@ -47,6 +47,12 @@ def await_tasks(rig, team, count, *clauses):
     eventually(lambda: time.sleep(1 + count / 2000) or counted(rig, query) >= count, f"{count} Tasks", seconds=3600)
 
 
+def calls_in(rig, team, seconds):
+    before = rig.forge_calls(team)
+    time.sleep(seconds)
+    return rig.forge_calls(team) - before
+
+
 async def per_second(send, count):
     async def sender(share):
         for index in range(share, count, AT_ONCE):
@@ -110,14 +116,8 @@ def parked(rig, size=10_000):
     await_tasks(rig, many, size, "TataraParkReason = 'backlog-sweep'")
     switch_webhooks(many.people, active=True)
     print(f"{size} parked Tasks: started in {time.perf_counter() - began:.0f} s")
-
-    def calls_in(seconds):
-        before = rig.forge_calls(many)
-        time.sleep(seconds)
-        return rig.forge_calls(many) - before
-
-    eventually(lambda: calls_in(11) <= 2, "the sweep has passed the last new issue", seconds=900)
-    print(f"  forge calls in three sweeps' time: {calls_in(30):.0f}")
+    eventually(lambda: calls_in(rig, many, 11) <= 2, "the sweep has passed the last new issue", seconds=900)
+    print(f"  forge calls in three sweeps' time: {calls_in(rig, many, 30):.0f}")
     print(f"  gateway and worker: {rig.megabytes:.0f} MB (target 400)")
     among_many = median(wake(rig, many, number) for number in numbers[:6])
     print(f"  waking one: {among_many:.2f} s against {among_few:.2f} s among 10, {among_many / among_few:.2f} times")
@@ -129,17 +129,20 @@ def parked(rig, size=10_000):
 
 
 def burst(rig, size=1000):
-    """The agents never finish, so the limit shows in how many have started. No sweep falls in either run."""
+    """The agents never finish, so the limit shows in how many have started. The sweep has each issue read once more."""
     for count in (size // 10, size):
-        team = rig.team(project={"agent": {"command": ["sleep", "3600"]}, "scm": {"sweepSeconds": 3600}})
+        team = rig.team(project={"agent": {"command": ["sleep", "3600"]}, "scm": {"sweepSeconds": 10}})
         began, cpu = time.perf_counter(), sum(rig.process.cpu_times()[:2])
         in_parallel(lambda _, people=team.people: people.open_issue(), range(count))
         await_tasks(rig, team, count)
         queued = f'tatara_queue_runs{{project="{team.name}",status="waiting"}} {count - 3}.0'
         eventually(lambda line=queued: time.sleep(1) or line in rig.tatara.http.get("/metrics").text, queued, 900)
-        seconds, cpu = time.perf_counter() - began, sum(rig.process.cpu_times()[:2]) - cpu
+        seconds = time.perf_counter() - began
+        time.sleep(15)  # The last sweep, and the reads that it causes.
+        each = f"{(sum(rig.process.cpu_times()[:2]) - cpu) / count * 1000:.0f} ms of CPU and "
+        each += f"{rig.forge_calls(team) / count:.1f} forge calls each"
         started = counted(rig, f"TataraProject = '{team.name}' AND TataraState = 'refined'")
-        print(f"{count} issues at once: {seconds:.0f} s, {cpu / count * 1000:.0f} ms of CPU each, {started} runs")
+        print(f"{count} issues at once: {seconds:.0f} s, {each}, {started} runs")
 
 
 def state_kilobytes(team, task):
