@@ -48,7 +48,13 @@ def test_a_comment_in_a_reply_that_was_lost_is_still_unread(new_team, people, pr
     eventually(lambda: remarks(team, task), "the Task has heard")
 
     reading, hung_up = Event(), Event()
-    proxy.admit = lambda _: reading.set() or (hung_up.wait() and None)
+
+    def hold_the_gates_read(forge_call):
+        if forge_call.line.endswith(f"/issues/{issue.number}"):
+            reading.set()
+            hung_up.wait()
+
+    proxy.admit = hold_the_gates_read
     headers = {"Authorization": f"Bearer {run.env['TATARA_TOKEN']}", "Content-Type": "application/json"}
     agent = HTTPConnection("127.0.0.1", team.tatara.port)
     agent.request("POST", door, json.dumps(call), headers | {"Accept": "application/json, text/event-stream"})
