@@ -99,16 +99,19 @@ class Workspace:
             lock.unlink()
         branch = checkout.branch or checkout.default_branch
         local, default = f"refs/heads/{branch}", f"refs/remotes/origin/{checkout.default_branch}"
-        before = await git.commit("HEAD")
-        all_pushed = await git.attempt("rev-list", "-1", local, "--not", "--remotes", "--") == ""
-        await git("config", "remote.origin.url", self._origin(checkout))
+        before, on, unpushed, _ = await asyncio.gather(
+            git.commit("HEAD"),
+            git.attempt("symbolic-ref", "HEAD"),
+            git.attempt("rev-list", "-1", local, "--not", "--remotes", "--"),
+            git("config", "remote.origin.url", self._origin(checkout)),
+        )
         await git("fetch", "-q", "--prune", "--no-recurse-submodules", "origin", "+refs/heads/*:refs/remotes/origin/*")
         await git.attempt("fetch", "-q", ".", f"{default}:refs/heads/{checkout.default_branch}")
 
         if any((git.directory / ".git" / name).exists() for name in UNFINISHED):
             self._notice(checkout, "an earlier run left a merge or rebase unfinished. See `git status`.")
             return
-        if not before or await git.attempt("symbolic-ref", "HEAD") != local:
+        if not before or on != local:
             try:
                 await self._switch(git, checkout)
             except CannotStart:
@@ -118,7 +121,7 @@ class Workspace:
             await git.attempt("merge", "-q", "--ff-only", default)
         elif await git.attempt("merge", "-q", "--ff-only", pushed) is None and (
             # Someone rewrote the branch. Follow them, unless that would drop a commit or an edit made here.
-            not all_pushed or await git.attempt("reset", "-q", "--keep", pushed) is None
+            unpushed != "" or await git.attempt("reset", "-q", "--keep", pushed) is None
         ):
             self._notice(
                 checkout, "the branch has new commits on the forge. Commit your work, then merge `@{upstream}`."

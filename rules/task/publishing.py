@@ -65,6 +65,8 @@ def _claim(step: Step) -> None:
     for repo, claimed in keys.items():
         if changed(step, f"claim {repo}", claimed):
             step.emit(effects.Claim(repo=repo, task=task.name, keys=claimed))
+        if not claimed:
+            del task.published[f"claim {repo}"]
 
 
 def _report(step: Step, item: OwnedIssue | OwnedMr) -> None:
