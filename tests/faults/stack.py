@@ -27,6 +27,7 @@ class Stack(Installation):
     def __init__(self, folder, broken=None):
         super().__init__(folder)
         self.env |= {"TEMPORAL_ADDRESS": self.temporal, "TATARA_GATEWAY_URL": self.url}
+        self.env["GOGC"] = "400"  # Temporal then leaves more of the CPU to the rest.
         self.ports = {"temporal": self.temporal_port, "gateway": self.port, "worker": free_port()}
         self.tatara = [sys.executable, HERE / "sabotage.py", broken] if broken else [TATARA]
         self.servers, self._serial = {}, count()
