@@ -149,6 +149,7 @@ def test_brainstorm_waits_for_refine_which_folds_closes_and_links(new_team, site
     team.wait(keeper, parkReason="awaiting-human")
     people.comment(twin, "Tell me more.")
     team.run("implement", keeper).finish(action="discuss", reason="Gladly.")
+    assert sum("tatara-status" in comment.body for comment in team.forge("comments", twin)) == 1
 
     brainstorm = team.run("brainstorm")
     assert "Aim for <speed>." in brainstorm.prompt.partition("</task>")[2]

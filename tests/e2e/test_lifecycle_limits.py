@@ -5,7 +5,9 @@ import signal
 
 import psutil
 
-from tests.e2e.installation import eventually, is_running
+from rules import names
+from tests.e2e.installation import PATIENCE, eventually, is_running
+from worker.wiring import REVIVE_SECONDS
 
 
 def with_command(script, **agent):
@@ -104,3 +106,13 @@ def test_a_terminated_repository_workflow_gets_its_claims_back(team):
     team.people.open_issue()
     eventually(lambda: team.describe(team.repository_workflow).close_time is None, "a webhook starts it afresh")
     eventually(lambda: owner() == task, "the Task claims its merge request again")
+
+
+def test_terminated_workflows_start_again_with_no_news_from_the_forge(team):
+    workflows = [names.project_workflow(team.name), team.repository_workflow]
+    for name in workflows:
+        team.workflow(name, lambda handle: handle.terminate())
+    eventually(
+        lambda: all(team.describe(name).close_time is None for name in workflows), seconds=REVIVE_SECONDS + PATIENCE
+    )
+    team.run("implement", team.task_of(team.people.open_issue()))

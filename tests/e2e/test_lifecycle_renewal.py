@@ -107,3 +107,14 @@ def test_a_repository_renews_at_a_sweep_long_before_temporal_asks(new_team):
     team.signal(team.repository_workflow, *IDLE_SIGNALS["Repository"], times=SHORT_HISTORY)
     eventually(lambda: team.describe(team.repository_workflow).run_id != first, "it continues as new")
     team.run("implement", team.task_of(team.people.open_issue()))
+
+
+def test_a_project_renews_at_an_audit_and_keeps_its_queue(new_team):
+    team = new_team(project={"maxConcurrentAgents": 1})
+    run, project = team.run("implement", team.task_of(team.people.open_issue())), names.project_workflow(team.name)
+    waiting, first = team.task_of(team.people.open_issue()), team.describe(project).run_id
+    team.signal(project, *IDLE_SIGNALS["Project"], times=SHORT_HISTORY)
+    eventually(lambda: team.describe(project).run_id != first, "it continues as new")
+    assert team.status(waiting)["runs"] == 0
+    run.finish(action="discuss", reason="Shall I?")
+    team.run("implement", waiting)

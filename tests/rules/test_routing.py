@@ -176,6 +176,17 @@ def test_the_sweep_overlaps_and_passes_each_change_on_once():
     assert watch.since == at(70)
 
 
+def test_a_new_configuration_sends_again_only_the_claims_that_stand():
+    def resent(world):
+        before = len(world.did(effects.Claim))
+        return [claim.keys for claim in world.configure().did(effects.Claim)[before:]]
+
+    assert resent(s.reviewing()) == [[routing.claim_key(MR)]]
+    waiting_for_ci = s.adopted().judges()
+    assert resent(waiting_for_ci) == [[waiting_for_ci.task.mrs[0].commit]]
+    assert resent(waiting_for_ci.person_pushes()) == []
+
+
 def alerts(key, *statuses):
     listed = [{"status": status, "labels": {"alertname": "DiskFull"}} for status in statuses]
     return occasions.incident("acme", occasions.AlertGroup.model_validate({"groupKey": key, "alerts": listed}))
