@@ -58,22 +58,23 @@ def _state(status: Json) -> Text:
     return plain(f"{status['state']} ({status['stateReason']})", ended) if ended else plain(status["state"], "cyan")
 
 
-def _age(started: str) -> str:
-    seconds = max(0, (datetime.now(UTC) - datetime.fromisoformat(started)).total_seconds())
-    size, unit = next(pair for pair in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")) if seconds + 1 >= pair[0])
-    return f"{round(seconds) // size}{unit}"
+def age(seconds: float) -> str:
+    whole = max(1, round(seconds))
+    size, unit = next(pair for pair in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")) if whole >= pair[0])
+    return f"{whole // size}{unit}"
 
 
 def _local(moment: str) -> str:
-    return f"{datetime.fromisoformat(moment).astimezone():%b %d %H:%M:%S}"
+    return f"{datetime.fromisoformat(moment).astimezone():%b %d %H:%M:%S %Z}"
 
 
 def tasks(items: list[Json]) -> None:
     def row(task: Json) -> list[object]:
         status = task["status"]
         title = cut(task["spec"]["title"] or task["spec"]["kind"], 50, "…")
-        usd, age = f"{status['spend']['usd']:.2f}", _age(status["startedAt"])
-        return [task["metadata"]["name"], title, _state(status), age, usd, status["waitingFor"]]
+        lived = datetime.now(UTC) - datetime.fromisoformat(status["startedAt"])
+        usd = f"{status['spend']['usd']:.2f}"
+        return [task["metadata"]["name"], title, _state(status), age(lived.total_seconds()), usd, status["waitingFor"]]
 
     numbers = [Column(header, justify="right", no_wrap=True) for header in ("Age", "USD")]
     longest_word = max(len(word) for task in items for word in _state(task["status"]).plain.split())
