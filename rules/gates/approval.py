@@ -36,7 +36,8 @@ class Fault(StrEnum):
 
 _ASK = "Ask for a new comment with submit_outcome(action=discuss)."
 GUIDANCE = {
-    Fault.NO_LIVE_ISSUE: "This Task has no open issue, so there is nothing to approve. Carry on with your assignment.",
+    Fault.NO_LIVE_ISSUE: "This Task has no open issue, so there is nothing to approve. Carry on with your assignment. "
+    "If pushes are refused for want of approval, create an issue with issue_write and ask there.",
     Fault.PLAN_NOTE_MISSING: "No note has that id. Use the plan's id from the bundle, or write one with task_note.",
     Fault.PLAN_NOTE_NOT_PLAN: "That note is not a plan. Use the id of a task_note whose kind is plan.",
     Fault.NO_MAINTAINER_COMMENT: "No maintainer has commented on this issue, and nothing you cite can change that. "

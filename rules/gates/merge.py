@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from crds.vocabulary import ParkReason, StateReason
 from rules.facts import Mergeability
+from rules.gates.ship import has_mandate
 from rules.policy import Policy
 from rules.task.state import OwnedMr, TaskState
 
@@ -76,6 +77,9 @@ def rule(task: TaskState, policy: Policy) -> Ruling:
         return _deploy(mr, policy)
     if closed := next((other for other in task.mrs if other.live.state == "closed"), None):
         return Blocked(f"{closed.live.ref} to be reopened, or the others closed too", ParkReason.MERGE_BLOCKED)
+    for ref in (other.live.ref for other in task.open_mrs):
+        if not has_mandate(task, ref.repo, policy):
+            return Blocked(f"a maintainer of {ref.repo} to approve, or to merge {ref}", ParkReason.MERGE_BLOCKED)
     return _merge(mr, policy)
 
 

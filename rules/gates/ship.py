@@ -36,16 +36,27 @@ def require_approval(task: TaskState, policy: Policy) -> None:
         raise Refusal(409, "approval-required", f"This work is not approved yet. {advice}", issues=issues)
 
 
-def require_mandate(task: TaskState, repo: str, policy: Policy) -> None:
+def has_mandate(task: TaskState, repo: str, policy: Policy) -> bool:
     """An approval reaches only the repositories that its author maintains, so a stricter list cannot be sidestepped."""
+    # Closing an issue withdraws its approval, unless a merge may be what closed it.
+    standing = task.issues if task.merged_mrs else task.live_issues
+    grants = [(i.live.ref.repo, i.evidence.login) for i in standing if i.evidence and is_cleared(i, task, policy)]
+    return not task.issues or any(home == repo or policy.is_maintainer(repo, login) for home, login in grants)
+
+
+def require_mandate(task: TaskState, repo: str, policy: Policy) -> None:
+    if not has_mandate(task, repo, policy):
+        guidance = f"No maintainer of {repo} has approved. Create an issue there with issue_write, and ask."
+        raise Refusal(409, "approval-required", guidance, issues=[])
+
+
+def require_writable(task: TaskState, repo: str, policy: Policy) -> None:
+    require_approval(task, policy)
     if KINDS[task.origin].stays_home and task.home not in (None, repo):
         raise Refusal(403, "wrong-repository", f"This Task writes to {task.home} only.")
     if any(mr.live.ref.repo == repo for mr in task.merged_mrs):
         raise Refusal(409, "already-merged", f"This Task's change to {repo} has merged. More work needs a new issue.")
-    grants = [(issue.live.ref.repo, issue.evidence.login) for issue in task.issues if issue.evidence]
-    if task.issues and not any(home == repo or policy.is_maintainer(repo, login) for home, login in grants):
-        guidance = f"No maintainer of {repo} has approved. Create an issue there with issue_write, and ask."
-        raise Refusal(409, "approval-required", guidance, issues=[])
+    require_mandate(task, repo, policy)
 
 
 def require_ready(task: TaskState, merge_order: list[str]) -> None:

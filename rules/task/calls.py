@@ -124,8 +124,7 @@ def _write_issue(step: Step, run: Run, write: a.IssueWrite) -> None:
 
 def _open_mr(step: Step, write: a.MrWrite) -> None:
     task = step.task
-    ship.require_approval(task, step.policy)
-    ship.require_mandate(task, write.repo, step.policy)
+    ship.require_writable(task, write.repo, step.policy)
     if known := next((mr.live for mr in task.open_mrs if mr.live.ref.repo == write.repo), None):
         step.answer(number=known.ref.number, url=known.url, existing=True)
     else:
@@ -137,8 +136,7 @@ def push(step: Step, event: Push) -> None:
     task, run = step.task, caller(step, event)
     if not run.id.kind.writes_code:
         raise Refusal(403, "read-only-run", f"A {run.id.kind} run does not push.")
-    ship.require_approval(task, step.policy)
-    ship.require_mandate(task, event.repo, step.policy)
+    ship.require_writable(task, event.repo, step.policy)
     if event.ref != f"refs/heads/{task.branch}":
         raise Refusal(403, "wrong-branch", "Push to this Task's own branch: git push origin HEAD:$TATARA_BRANCH")
     for mr in task.open_mrs:

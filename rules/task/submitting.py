@@ -23,6 +23,8 @@ def _submit(step: Step, outcome: CodeOutcome) -> None:
     task = step.task
     raise_significance(step, outcome.change_significance)
     ship.require_approval(task, step.policy)
+    for mr in task.open_mrs:
+        ship.require_mandate(task, mr.live.ref.repo, step.policy)
     ship.require_ready(task, outcome.merge_order)
     running.finish(step)
 

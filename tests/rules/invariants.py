@@ -55,6 +55,11 @@ def _merges_the_reviewed_commit_on_green(task, merge, shell):
     assert not mr.live.draft
     assert not (mr.tenure == "adopted" and mr.foreign_heads)
     assert not task.unread_from_maintainers(shell.policy)
+    approvals = [(issue.live.ref.repo, issue.evidence) for issue in task.issues if issue.evidence]
+    assert not task.issues or any(
+        home == merge.ref.repo if evidence.auto else shell.policy.is_maintainer(merge.ref.repo, evidence.login)
+        for home, evidence in approvals
+    )
 
 
 def _has_a_future(task, step, pending):

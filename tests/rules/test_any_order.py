@@ -40,6 +40,7 @@ CONFIGS = [
     {},
     {"max_concurrent_agents": 0},
     {"scm": {"maintainer_logins": [STRANGER]}},
+    {"web": {"maintainer_logins": [STRANGER]}},
     {"scm": {"reporter_logins": ["reporter"]}},
     {"auto_approve_max_significance": "minor"},
     {"budget": {"per_task_usd": 1}},

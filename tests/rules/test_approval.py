@@ -6,7 +6,7 @@ from rules.gates.approval import GUIDANCE, Fault
 from rules.task import effects, events
 from rules.task.journal import latest_plan
 from tests.rules import stories as s
-from tests.rules.forge import BOT, ISSUE, MAINTAINER, STRANGER, WEB_ISSUE, account
+from tests.rules.forge import BOT, ISSUE, MAINTAINER, MR, STRANGER, WEB_ISSUE, WEB_MR, account
 
 TWO_MAINTAINERS = {"maintainer_logins": [MAINTAINER, "second"]}
 REFUSED = "refined/identity-unverified"
@@ -192,6 +192,29 @@ def test_approval_is_not_sticky_but_what_is_approved_stays_so():
     assert world.told("### Plan", WEB_ISSUE) == 1
     assert world.asks().say(on=WEB_ISSUE).opens().reply.body["issues"][0]["detail"] == "needs-approval-tool"
     assert world.claims(world.last_comment).at == "under-implementation"
+
+
+def approved_by_the_maintainers_of_each():
+    world = s.writing(web={"maintainer_logins": ["second"]}).files("web").asks().wait(60)
+    return world.say(by="second", on=WEB_ISSUE).claims(world.last_comment).opens("api").opens("web")
+
+
+def test_a_merge_request_is_not_submitted_on_another_repository_s_approval():
+    world = approved_by_the_maintainers_of_each().plans("Add two.").asks().wait(60).change(WEB_ISSUE, state="closed")
+    world.say(on=ISSUE).claims(world.last_comment)
+    assert world.submits(merge_order=["web", "api"]).refusal == (409, "approval-required")
+
+
+def test_nothing_merges_once_the_issue_that_approved_a_repository_is_closed():
+    world = approved_by_the_maintainers_of_each().submits(merge_order=["api", "web"]).judges()
+    world.change(WEB_ISSUE, state="closed").ci("success", MR).ci("success", WEB_MR).wait(s.DAY)
+    assert (world.at, world.forge.merges, world.told("a maintainer of web")) == ("merged/merge-blocked", [], 1)
+    assert world.change(WEB_ISSUE, state="open").say(by=STRANGER, on=WEB_ISSUE).at == "done"
+
+
+def test_nothing_merges_in_a_repository_that_the_approver_no_longer_maintains():
+    world = s.merging_two().configure(web={"maintainer_logins": ["second"]}).wait(s.DAY)
+    assert (world.at, world.forge.merges) == ("merged/merge-blocked", [])
 
 
 def test_a_grant_is_all_or_nothing():
