@@ -28,7 +28,7 @@ class Job(Fact):
     summary: str
     local: bool = False
     once: bool = False
-    """It rests on facts that go stale, so it starts at once or not at all, and is never retried."""
+    """It is not safe to repeat, so it is never retried."""
     attempts: int = 0
     """If 0, it is retried until it succeeds or is refused."""
     endless: bool = False

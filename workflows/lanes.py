@@ -17,7 +17,6 @@ PATIENT = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=
 """A local activity's retries are written to history, which must last until a person has mended the cause."""
 HEARTBEAT = timedelta(seconds=15)
 """How long the death of a worker can go unnoticed."""
-STALE_AFTER = timedelta(seconds=10)
 SIGNALS_AT_ONCE = 100
 """Temporal refuses every step of a workflow that has more than 2,000 signals on their way."""
 SHORT_HISTORY = 300
@@ -47,7 +46,6 @@ async def perform(project: str, job: Job) -> Any:
         job.activity,
         args=[project, job.argument],
         start_to_close_timeout=timedelta(days=366) if job.endless else timedelta(hours=1),
-        schedule_to_start_timeout=STALE_AFTER if job.once else None,
         heartbeat_timeout=HEARTBEAT,
         retry_policy=replace(PERSISTENT, maximum_attempts=1 if job.once else job.attempts),
         summary=job.summary,

@@ -16,6 +16,7 @@ MAX_LAPS = 3
 MAX_HEAD_MOVES = 3
 FIRST_POLL = 2
 FIRST_MERGE_RETRY = 0.25
+MERGE_SENT_WITHIN = 10
 RERUN_SHOWS_WITHIN = 10
 _LAPS = {
     StateReason.CI_RED: ("ci_laps", ParkReason.CI_BLOCKED),
@@ -85,7 +86,7 @@ def _carry_out(step: Step, ruling: merge.Ruling) -> None:
             _carry_out(step, merge.rule(task, step.policy))
         case merge.MergeNow(mr=mr) if step.just_read:
             task.merging, mr.merge_tries = True, mr.merge_tries + 1
-            step.emit(effects.Merge(ref=mr.live.ref, sha=mr.live.head_sha))
+            step.emit(effects.Merge(ref=mr.live.ref, sha=mr.live.head_sha, send_by=step.after(MERGE_SENT_WITHIN)))
         case merge.MergeNow():
             step.read()
             _overdue(step, ParkReason.MERGE_TIMEOUT, "the forge to answer")

@@ -1,5 +1,6 @@
-"""What the rules can ask to have done. Each effect is one activity of the same name, and is safe to repeat."""
+"""What the rules can ask to have done. Each is one activity of the same name, safe to repeat unless it is `once`."""
 
+from datetime import datetime
 from typing import Any, ClassVar
 
 from crds.task import Task
@@ -158,6 +159,8 @@ class Merge(Effect):
     lane, doing, returns, options = "merge", "Merge {ref} at {sha}", MergeResult, {"once": True}
     ref: Ref
     sha: str
+    send_by: datetime
+    """It rests on a reading that goes stale. Held up past this time, by whatever, it is not sent."""
 
 
 class Dequeue(Effect):

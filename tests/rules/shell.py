@@ -7,6 +7,7 @@ from pydantic_core import to_jsonable_python
 
 from rules import admission
 from rules.exits import Exit
+from rules.facts import MergeResult
 from rules.shell import Message
 from rules.task import effects, events
 from rules.task.decide import decide
@@ -138,7 +139,8 @@ class StandInShell:
                     self.post(effect.ref, effect.comment)
                 forge.change(effect.ref, state="closed")
             case effects.Merge():
-                return forge.merge(effect.ref, effect.sha)
+                stale = forge.now > effect.send_by
+                return MergeResult(outcome="try-later") if stale else forge.merge(effect.ref, effect.sha)
             case effects.Dequeue():
                 forge.change(effect.ref, mergeability="clean")
         return None

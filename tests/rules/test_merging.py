@@ -163,6 +163,15 @@ def test_a_push_just_before_the_merge_call_is_reviewed():
     assert (world.flow().at, world.forge.merges) == ("awaiting-review", [])
 
 
+def test_a_merge_that_was_held_up_is_decided_afresh():
+    world = about_to_merge(slow={effects.Merge}).say("Stop.").wait(11)
+    world.slow = set()
+    assert (world.flow().at, world.forge.merges) == ("under-implementation", [])
+    world = about_to_merge(slow={effects.Merge}).wait(11)
+    world.slow = set()
+    assert (world.flow().wait(1).at, len(world.did(effects.Merge))) == ("done", 2)
+
+
 def test_a_merge_call_that_errors_but_merged_is_not_repeated():
     world = about_to_merge(late={effects.Merge})
     merge, _ = world.running.pop("merge")
