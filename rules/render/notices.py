@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from rules.facts import InlineComment, Item, Ref
 from rules.policy import Policy
 from rules.task.state import OwnedIssue, OwnedMr, TaskState
-from rules.text import cut
+from rules.text import cut, literal
 from rules.tools.outcomes import Finding, Verdict
 
 _APPROVE_AGAIN = "Nothing more ships until a maintainer approves in a new comment."
@@ -35,8 +35,9 @@ def description(body: str, task: TaskState) -> str:
     return f"{body}\n\nFor {links(task.issues)}.".strip() if task.issues else body
 
 
-def delivered(task: TaskState) -> str:
-    return f"Delivered in {links(task.merged_mrs)}."
+def delivered(task: TaskState, unread: bool) -> str:
+    late = "A maintainer's comment came too late for any agent to read. If it asks for more, reopen this issue."
+    return f"Delivered in {links(task.merged_mrs)}." + f" {late}" * unread
 
 
 def partially_merged(task: TaskState) -> str:
@@ -63,6 +64,13 @@ def stand_down(mr: OwnedMr) -> str:
         else "It still reviews, and merges a commit that it approves. A maintainer's comment can hand the branch back."
     )
     return f"**Someone else has pushed**, so tatara has stopped writing to this branch. {then}"
+
+
+def still_queued(ref: Ref, why: str) -> str:
+    return (
+        f"**tatara could not take {ref} out of the merge queue** ({literal(why)}). "
+        "If it is still there, take it out yourself, or it will merge."
+    )
 
 
 def folded(into: str) -> str:

@@ -198,9 +198,10 @@ def halt_merge(step: Step) -> None:
 def _close_issues(step: Step) -> None:
     task = step.task
     delivered = [issue for issue in task.live_issues if issue.evidence]
+    words = notices.delivered(task, unread=bool(task.unread_from_maintainers(step.policy)))
     for issue in delivered:
         if not issue.closing:
             issue.closing = True
-            step.emit(effects.CloseIssue(ref=issue.live.ref, comment=step.stamp(notices.delivered(task))))
+            step.emit(effects.CloseIssue(ref=issue.live.ref, comment=step.stamp(words)))
     if not delivered:
         step.move(State.DONE, StateReason.DELIVERED)

@@ -30,12 +30,10 @@ def hear(step: Step, hint: Hint) -> None:
             return
         if mr.tenure == "adopted" and hint.sender:
             _learn_pusher(step, mr, hint.sha, hint.sender)
-    if hint.what == "checks":
-        step.read(Need.HEADS)
-        return
-    if mr and task.park_reason is ParkReason.MERGE_BLOCKED:
-        release(step, f"a change to {mr.live.ref}")
-    step.read()
+    of_checks = hint.what == "checks"
+    if task.park_reason is ParkReason.MERGE_BLOCKED and (mr or of_checks):
+        release(step, f"a change to {mr.live.ref}" if mr else "a check")
+    step.read(Need.HEADS if of_checks else Need.EVERYTHING)
 
 
 def _learn_pusher(step: Step, mr: OwnedMr, sha: str, pusher: str) -> None:

@@ -72,7 +72,7 @@ PARKS = {
         lambda mr: mr.live.mergeability not in (Mergeability.CONFLICT, Mergeability.UNKNOWN),
         resets="conflict_laps",
     ),
-    Why.MERGE_BLOCKED: Parking("the merge needs a person", "anyone", "any change to the merge request or its reviews"),
+    Why.MERGE_BLOCKED: Parking("the merge needs a person", "anyone", "a change to the merge request, its reviews or its CI"),
     Why.MERGE_TIMEOUT: Parking("the merge is overdue", "anyone", "the awaited result", _ci_is("green", "red")),
     Why.DEPLOY_TIMEOUT: Parking("the deploy is overdue", "anyone", "the awaited result", _ci_is("green", "red")),
     Why.DEPLOY_BLOCKED: Parking("the deploy failed", "nobody", "its checks turning green", _ci_is("green")),
@@ -103,7 +103,9 @@ def park(step: Step, reason: Why, detail: str = "", preface: str = "") -> None:
     step.moments.append(f"parked: {reason}" + (f" ({task.park.detail})" if detail else ""))
     if not parking.silent:
         said = f"**Paused:** {parking.because(literal(detail))}."
-        step.tell(f"{preface}\n\n{said}\n\nTo go on, it needs {parking.released_by}.")
+        # A cause that is still there after a release is not news, but each hold is.
+        occasion = step.now if reason is Why.OPERATOR_HOLD else None
+        step.tell(f"{preface}\n\n{said}\n\nTo go on, it needs {parking.released_by}.", occasion=occasion)
 
 
 def release(step: Step, by: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from crds.vocabulary import ParkReason, State, StateReason
 from rules.exits import Exit
 from rules.facts import Issue, MergeRequest
+from rules.render import notices
 from rules.replies import Refusal
 from rules.shell import Failure
 from rules.task import approving, delivering, effects, journal, observing, running, tending
@@ -52,7 +53,7 @@ def _written(step: Step, write: effects.Write, result: Any) -> None:
     task = step.task
     match write:
         case effects.Post():
-            if write.asked and task.run:
+            if write.asked and task.run and write.ref == task.venue:
                 task.run.commented = True
             step.answer(id=result.id, url=result.url)
         case effects.PostPlan():
@@ -131,6 +132,8 @@ def failed(step: Step, effect: effects.Effect, failure: Failure) -> None:
                 park(step, ParkReason.OPERATOR_ERROR, failure.message)
         case effects.Rerun() if failure.kind in ("Denied", "Invalid", "Gone"):
             delivering.rerun_refused(step, effect)
+        case effects.Dequeue() if failure.kind != "Gone":
+            step.tell(notices.still_queued(effect.ref, failure.message), occasion=step.now, ref=effect.ref)
         case effects.CloseIssue() if failure.kind == "Gone" and task.owned(effect.ref):
             _issue_closed(step, effect)
         case effects.Transfer():

@@ -144,6 +144,7 @@ class Run(Record):
     stopping: Literal["finished", "replaced", "idle", "slow-start"] | None = None
     writes: int = 0
     commented: bool = False
+    """It has written where its outcome's reason would be posted."""
     refusals: int = 0
 
 

@@ -96,6 +96,8 @@ class Step:
         key = digest(task.name, task.incarnation, task.started_at, task.runs if occasion is None else occasion, text)
         return markers.stamp(text, kind, key=key, **fields)
 
-    def tell(self, text: str, kind: markers.Kind = "comment", ref: Ref | None = None, **fields: str) -> None:
+    def tell(
+        self, text: str, kind: markers.Kind = "comment", ref: Ref | None = None, occasion: object = None, **fields: str
+    ) -> None:
         if venue := ref or self.task.venue:
-            self.emit(Notify(ref=venue, body=self.stamp(text, kind, None, **fields)))
+            self.emit(Notify(ref=venue, body=self.stamp(text, kind, occasion, **fields)))

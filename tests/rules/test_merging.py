@@ -220,6 +220,12 @@ def test_whatever_stops_a_merge_takes_it_out_of_the_queue(stop):
     assert stop(s.enqueued()).forge.items[MR].mergeability == "clean"
 
 
+def test_the_thread_is_told_if_the_merge_queue_will_not_let_go():
+    world = s.enqueued()
+    world.failing[effects.Dequeue] = "Denied"
+    assert world.hold().told("take it out yourself", MR) == 1
+
+
 def test_the_merge_queue_merges_or_ejects():
     assert s.enqueued().wait(s.HOUR).person_merges().at == "done"
     ejected = s.enqueued().wait(60).change(MR, mergeability="clean")
@@ -247,6 +253,18 @@ def test_a_refused_merge(answer, result):
 def test_a_blocked_merge_names_whose_review_is_wanted():
     world = s.merging().change(MR, mergeability="blocked", blocker="a review by security").ci("success").wait(30)
     assert world.hint(MR).hint(MR).told("a review by security") == 1
+
+
+def test_a_check_can_clear_a_blocked_merge():
+    world = s.merging().change(MR, mergeability="blocked").ci("success").wait(30)
+    world.forge.change(MR, mergeability="clean")
+    world.send(events.Hinted(repo=MR.repo, sha=world.forge.commit_of(MR), what="checks"))
+    assert world.at == "done"
+
+
+def test_a_comment_during_the_deploy_is_not_passed_over_in_silence():
+    assert s.deploying().say("This broke the login.").ci("success").wait(30).told("came too late") == 1
+    assert s.deploying().ci("success").wait(30).told("came too late") == 0
 
 
 def test_a_merge_that_stays_blocked_writes_nothing_that_the_sweep_would_take_for_a_change():

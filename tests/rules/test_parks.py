@@ -192,7 +192,15 @@ def test_failed_labels_and_status_hold_nothing_up():
 
 
 def test_the_thread_hears_of_a_hold_and_of_its_end_and_the_timeline_says_why():
-    world = s.writing()
+    world = s.merging()
     world.send(events.Hold(reason="release freeze"))
     assert "parked: operator-hold (release freeze)" in world.moments
     assert (world.unpark().unpark().told("**Paused:**"), world.told("**Resumed:**")) == (1, 1)
+    world.wait(1).send(events.Hold(reason="release freeze"))
+    assert (world.unpark().told("**Paused:**"), world.told("**Resumed:**")) == (2, 2)
+
+
+def test_a_question_is_posted_unless_the_run_has_written_on_that_thread():
+    elsewhere = s.writing().opens().call("mr_write", action="comment", repo="api", number=2, body="Looking.")
+    there = s.writing().call("issue_write", action="comment", repo="api", number=1, comment="Keep the table?")
+    assert [w.outcome("discuss", reason="Which?").told("Which?") for w in (elsewhere, there)] == [1, 0]
