@@ -28,6 +28,9 @@ def _submit(step: Step, outcome: CodeOutcome) -> None:
     ship.require_ready(task, outcome.merge_order)
     running.finish(step)
 
+    if any(mr.live.state == "closed" for mr in task.mrs):
+        for mr in task.open_mrs:
+            mr.review = None  # It was approved as part of a larger change.
     place = {repo: index for index, repo in enumerate(outcome.merge_order)}
     task.mrs = [*task.merged_mrs, *sorted(task.open_mrs, key=lambda mr: place.get(mr.live.ref.repo, 0))]
     task.counters.head_moves = 0

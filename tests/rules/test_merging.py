@@ -326,6 +326,12 @@ def test_a_closed_merge_request_blocks_the_others_and_a_partial_merge_leaves_the
     assert (world.at, world.forge.items[ISSUE].state) == ("done", "open")
 
 
+def test_what_is_left_when_a_merge_request_is_closed_is_reviewed_on_its_own():
+    world = s.merging_two().change(WEB_MR, state="closed").wait(30).say("Leave that half out.").submits().wait(30)
+    assert (world.at, world.forge.merges) == ("awaiting-review", [])
+    assert [ref for ref, _ in world.judges().forge.merges] == [MR]
+
+
 def test_a_person_s_merge_leaves_an_issue_that_nobody_approved_open():
     world = s.writing().opens().files("web").person_merges()
     assert (world.at, [issue.live.state for issue in world.task.issues]) == ("done", ["closed", "open"])
