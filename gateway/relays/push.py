@@ -73,7 +73,7 @@ async def _relay(session: Session, repo: str, mirror: Mirror, lines: list[str], 
     base = session.base_branch(repo) or (await git("symbolic-ref", "HEAD")).strip().removeprefix("refs/heads/")
     history = await _history(git, update.old, sha, base)
     push.check_history(history, session.tenant.policy.repository(repo).ci.protected_paths)
-    await session.announce_push(repo, update.ref, sha)
+    await session.announce_push(repo, update.ref, sha, update.old)
     upstream = git.signed_in(await session.forge(repo).git_remote())
     async with AsyncExitStack() as turn:
         await turn.enter_async_context(mirror.locked())

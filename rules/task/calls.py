@@ -141,5 +141,9 @@ def push(step: Step, event: Push) -> None:
         raise Refusal(403, "wrong-branch", "Push to this Task's own branch: git push origin HEAD:$TATARA_BRANCH")
     for mr in task.open_mrs:
         if mr.live.ref.repo == event.repo:
+            # This push would hide a person's, if no reading has shown that one yet.
+            if event.onto and observing.yield_if_foreign(step, mr, event.onto):
+                step.read()
+                raise Refusal(409, "branch-taken-back", "Someone else has pushed, so the branch is theirs. Stop now.")
             observing.remember_head(mr, event.sha)
     step.answer()

@@ -96,6 +96,8 @@ class Push(FromRun):
     repo: str
     ref: str
     sha: str
+    onto: str | None
+    """Where the branch stands on the forge, if it is there."""
 
 
 class Active(FromRun):

@@ -104,11 +104,17 @@ def start_afresh(step: Step, mr: OwnedMr) -> None:
 def _head_moved(step: Step, mr: OwnedMr) -> None:
     if step.task.state.terminal:
         return
-    if mr.tenure in ("taken-over", "adopted") and mr.live.head_sha not in mr.our_heads:
-        _stand_down(step, mr, mr.live.head_sha)
+    yield_if_foreign(step, mr, mr.live.head_sha)
     if mr.tenure == "adopted" and step.task.park_reason is ParkReason.IMPLEMENT_DECLINED:
         release(step, "a new commit")
         step.move(State.AWAITING_REVIEW, StateReason.BRANCH_MOVED)
+
+
+def yield_if_foreign(step: Step, mr: OwnedMr, head: str) -> bool:
+    """A branch that began as someone else's is given back as soon as a commit on it is not known to be ours."""
+    if foreign := mr.tenure in ("taken-over", "adopted") and head not in mr.our_heads:
+        _stand_down(step, mr, head)
+    return foreign
 
 
 def _stand_down(step: Step, mr: OwnedMr, sha: str) -> None:

@@ -42,7 +42,7 @@ class StandInSession:
         if repo != "app":
             raise Refusal(404, "unknown-repository", "There is no such repository.")
 
-    async def announce_push(self, repo, ref, sha):
+    async def announce_push(self, repo, ref, sha, onto):
         if ref != f"refs/heads/{BRANCH}":
             raise Refusal(403, "not-your-branch", f"Push to {BRANCH}.")
         self.announced.append(sha)

@@ -34,8 +34,9 @@ def post(gateway, old, new, objects):
 def test_the_task_hears_of_a_push_before_the_forge_does(world):
     agent, seen = world.writer(), []
 
-    async def announce(repo, ref, sha):
-        seen.append((repo, ref, sha, world.on_forge()))
+    async def announce(repo, ref, sha, onto):
+        assert onto == world.on_forge()
+        seen.append((repo, ref, sha, onto))
 
     world.session.announce_push = announce
     first = agent.push("a.txt")
@@ -78,7 +79,7 @@ def test_the_forges_own_refusal_reaches_the_agent_and_leaves_no_trace(world):
 def test_a_persons_push_in_the_last_moment_is_not_overwritten(world):
     agent, theirs = world.writer(), world.person.commit("theirs.txt")
 
-    async def announce(repo, ref, sha):
+    async def announce(repo, ref, sha, onto):
         world.person("push", "origin", f"HEAD:{ref}")
 
     world.session.announce_push = announce

@@ -69,7 +69,16 @@ def test_a_push_takes_the_branch_back_whoever_made_it():
     writer = world.task.run.id
     world.person_pushes(by=BOT).person_pushes()
     assert (world.at, world.told("Someone else has pushed")) == ("awaiting-review", 1)
-    assert world.send(events.Push(run=writer, repo="api", ref="refs/heads/feature", sha="0" * 40)).status == 401
+    push = events.Push(run=writer, repo="api", ref="refs/heads/feature", sha="0" * 40, onto=None)
+    assert world.send(push).status == 401
+
+
+@pytest.mark.parametrize("story", [s.taken_over, lambda: s.adopted().judges("request_changes")])
+def test_an_agent_cannot_push_over_a_person_s_push_that_no_webhook_told_of(story):
+    world = story().pushes()
+    world.webhooks = False
+    assert world.person_pushes().pushes().refusal == (409, "branch-taken-back")
+    assert (world.at, world.told("Someone else has pushed")) == ("awaiting-review", 1)
 
 
 def test_a_push_while_the_writer_starves_in_the_queue_starts_no_writer():

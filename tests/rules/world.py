@@ -152,7 +152,8 @@ class World(StandInShell):
     def pushes(self, repo="api", branch=None):
         sha, mrs = self.forge.new_sha(), [mr.live.ref for mr in self.task.open_mrs if mr.live.ref.repo == repo]
         ref = f"refs/heads/{branch or self.task.branch}"
-        self.reply = self.decide(events.Push(run=self.task.run.id, repo=repo, ref=ref, sha=sha)).reply
+        onto = self.forge.items[mrs[0]].head_sha if mrs else None
+        self.reply = self.decide(events.Push(run=self.task.run.id, repo=repo, ref=ref, sha=sha, onto=onto)).reply
         if self.reply.status == 200:
             invariants.is_approved(self.task, self.policy)
             for mr in mrs:
