@@ -19,7 +19,6 @@ from rules.replies import Refusal, Reply, run_is_over
 from rules.runs import Charge, RunId
 from rules.task import events
 from rules.task.state import TaskState
-from rules.text import one_line
 
 CONTEXT_SECONDS = 1
 TOKENS = Counter("tatara_model_tokens_total", "Tokens that agents used.", ["project", "kind", "model", "type"])
@@ -65,20 +64,19 @@ class Session(Scope):
             raise Refusal(402, "budget-exhausted", "This Task has spent its budget.")
 
     async def charge(self, charge: Charge) -> None:
-        run, spend = self.run, charge.spend
+        run, spend, charged = self.run, charge.spend, events.Charged(run=self.run, charge=charge)
+        await _insisting(lambda: self.workflows.signal(run.task, charged.message, charged))
+        self.sessions.forget(run)
+        model = await asyncio.to_thread(listed_name, charge.model)
         expense = Expense(
             day=f"{datetime.now(UTC):%F}",
             repository=self.task.home or "",
             kind=run.kind,
-            model=one_line(charge.model, 60),
+            model=model,
             for_strangers=self.task.for_strangers,
             spend=spend,
         )
-        charged = events.Charged(run=run, charge=charge)
-        await _insisting(lambda: self.workflows.signal(run.task, charged.message, charged))
-        self.sessions.forget(run)
         await _insisting(lambda: self.workflows.tell_project(run.project, "spent", expense))
-        model = await asyncio.to_thread(listed_name, charge.model)
         COST.labels(run.project, run.kind, model).inc(spend.usd)
         for name, amount in spend.model_dump(by_alias=False, exclude={"usd"}).items():
             TOKENS.labels(run.project, run.kind, model, name.removesuffix("_tokens")).inc(amount)

@@ -17,7 +17,7 @@ def charges(model: str, usage: dict[str, Any]) -> list[Charge]:
 
 
 def listed_name(model: str) -> str:
-    """For a metric's label. A run can name any model, and the price list has only so many."""
+    """For the books and for metrics. A run can name any model, and the price list has only so many."""
     known = _price_list().find_model(model[:200])
     return known.id if known else "other"
 

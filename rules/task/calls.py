@@ -8,14 +8,13 @@ from rules.replies import Refusal, run_is_over
 from rules.task import approving, effects, journal, observing, reviewing, submitting, tending
 from rules.task.events import Call, FromRun, Push
 from rules.task.sightings import Snapshot
-from rules.task.state import Run
+from rules.task.state import MAX_ISSUES, Run
 from rules.task.step import Step
 from rules.tools import arguments as a
 from rules.tools import outcomes as o
 from rules.tools.table import parse
 
 MAX_WRITES_PER_RUN = 50
-MAX_ISSUES = 20
 
 
 def caller(step: Step, event: FromRun) -> Run:

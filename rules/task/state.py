@@ -17,6 +17,8 @@ from rules.task.kinds import KINDS, Priority
 from rules.task.sightings import Look
 from rules.task.threads import Attention, Remark, Thread
 
+MAX_ISSUES = 20
+
 
 class Record(BaseModel):
     """A part of the state. `decide` works on its own copy, so the rules may change these in place."""

@@ -7,7 +7,7 @@ from rules.replies import Refusal
 from rules.task import effects, running
 from rules.task.approving import acquire
 from rules.task.parks import release
-from rules.task.state import OwnedIssue, TaskState
+from rules.task.state import MAX_ISSUES, OwnedIssue, TaskState
 from rules.task.step import Step
 from rules.tools.outcomes import BrainstormOutcome, IncidentOutcome, NewIssue, RefineOutcome
 
@@ -97,7 +97,8 @@ def folded(step: Step, transfer: effects.Transfer) -> None:
 
 
 def receive(step: Step, issues: list[OwnedIssue]) -> None:
-    if step.task.folding or step.task.state in (State.DEPLOYED, State.DONE, State.REJECTED):
+    too_many = len({issue.live.ref for issue in [*step.task.issues, *issues]}) > MAX_ISSUES
+    if too_many or step.task.folding or step.task.state in (State.DEPLOYED, State.DONE, State.REJECTED):
         raise Refusal(409, "task-over", f"{step.task.name} can take no more issues.")
     acquire(step, issues)
     if step.task.park_reason in (ParkReason.AWAITING_HUMAN, ParkReason.IDENTITY_UNVERIFIED):

@@ -5,6 +5,7 @@ import pytest
 from rules import markers
 from rules.gates.adoption import CLAUSES, Candidate, failed_clauses
 from rules.task import effects, events
+from rules.task.state import MAX_ISSUES, OwnedIssue
 from tests.rules import stories as s
 from tests.rules.forge import BOT, ENGINE, MR, STRANGER, StandInForge, policy
 
@@ -202,3 +203,9 @@ def test_a_task_whose_fold_was_refused_carries_on():
     world.failing = {effects.Transfer: "Invalid"}
     world.send(events.FoldInto(into="other"))
     assert world.say().agent == "implement"
+
+
+def test_no_fold_takes_a_task_past_its_limit_of_issues():
+    world = s.asked()
+    more = [OwnedIssue(live=world.forge.open_issue("web"), as_of=world.forge.now) for _ in range(MAX_ISSUES)]
+    assert [world.send(events.Acquire(issues=issues)).status for issues in (more, more[1:], more[1:])] == [409, 200, 200]
