@@ -1,4 +1,4 @@
-"""Every activity by name, and the one wrapper that makes a plain function into one."""
+"""Every activity by name (a cluster adds one), and the one wrapper that makes a plain function into one."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -1,4 +1,7 @@
-"""Writes to the forge. Each looks for its own marker first, so that a repeat finds the write and does not redo it."""
+"""Writes to the forge. One that a repeat would double looks for its own earlier result first.
+
+Whatever is in this module runs only once the token is known to be the bot's: see `table.as_activity`.
+"""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -14,7 +17,7 @@ from rules.render.status import STATE_LABELS
 from rules.task import effects
 from rules.task.journal import Posting
 from rules.task.minting import proposal_seed, takeover_seed
-from rules.task.sightings import comment_hash
+from rules.task.sightings import comment_hash, without_text
 
 
 async def _comment_once(scope: Scope, ref: Ref, body: str, in_reply_to: str | None = None) -> Comment:
@@ -61,15 +64,13 @@ async def open_mr(scope: Scope, effect: effects.OpenMr) -> MergeRequest:
     forge = scope.forge(effect.repo)
     base = (await forge.info()).default_branch
     found = await forge.find_merge_request(effect.branch, base)
-    if found and not (found.author and scope.policy.is_bot(found.author.login)):
+    if found and not scope.policy.by_bot(found):
         raise Invalid(f"Someone else has opened {found.url} from this branch. Ask them to close it.")
     if not found and activity.info().attempt > 1:
         # A person may have closed what an earlier attempt opened, and that must stop the work.
         recent = await forge.merge_requests("closed", 50, 1)
-        ours = (mr for mr in recent if mr.author and scope.policy.is_bot(mr.author.login))
-        found = next((mr for mr in ours if mr.head_branch == effect.branch), None)
-    opened = found or await forge.open_merge_request(effect.branch, base, effect.title, effect.body)
-    return opened.model_copy(update={"body": "", "labels": ()})
+        found = next((mr for mr in recent if scope.policy.by_bot(mr) and mr.head_branch == effect.branch), None)
+    return without_text(found or await forge.open_merge_request(effect.branch, base, effect.title, effect.body))
 
 
 async def describe_mr(scope: Scope, effect: effects.DescribeMr) -> None:
@@ -83,7 +84,7 @@ async def _issue_once(scope: Scope, effect: effects.CreateIssue) -> Issue:
 
 
 async def create_issue(scope: Scope, effect: effects.CreateIssue) -> Issue:
-    return (await _issue_once(scope, effect)).model_copy(update={"body": "", "labels": ()})
+    return without_text(await _issue_once(scope, effect))
 
 
 async def propose(scope: Scope, effect: effects.Propose) -> Issue:
@@ -93,13 +94,13 @@ async def propose(scope: Scope, effect: effects.Propose) -> Issue:
     if effect.labels:
         with suppress(Denied, Gone, Invalid):
             await scope.forge(effect.repo).relabel(issue.ref.number, effect.labels, [])
-    return issue.model_copy(update={"body": ""})
+    return without_text(issue)
 
 
 async def edit_issue(scope: Scope, effect: effects.EditIssue) -> None:
     forge = scope.forge(effect.ref.repo)
     issue = await forge.issue(effect.ref.number)
-    if not (issue.author and scope.policy.is_bot(issue.author.login)):
+    if not scope.policy.by_bot(issue):
         raise Invalid(f"{effect.ref} was written by a person. Comment on it instead.")
     marker = marker_in(issue.body, sealed=False)
     await forge.edit(effect.ref, effect.title, marker.stamp(effect.body) if marker and effect.body else effect.body)

@@ -42,7 +42,7 @@ def marker_in(text: str, sealed: bool = True) -> Marker | None:
 
 def marked(writings: Iterable[Written], policy: Policy, kind: str) -> Iterator[tuple[Written, Marker]]:
     for writing in writings:
-        marker = writing.author and policy.is_bot(writing.author.login) and marker_in(writing.body)
+        marker = policy.by_bot(writing) and marker_in(writing.body)
         if marker and marker.kind == kind:
             yield writing, marker
 

@@ -68,7 +68,7 @@ def incident(project: str, group: AlertGroup) -> Occasion | None:
 
 def filed_by(issue: Issue, origin: Origin, policy: Policy, group: str | None = None) -> bool:
     """People may reword a proposal, and it is still one. So this asks for the marker, not for its seal."""
-    marker = issue.author and policy.is_bot(issue.author.login) and marker_in(issue.body, sealed=False)
+    marker = policy.by_bot(issue) and marker_in(issue.body, sealed=False)
     return bool(marker and (marker.fields.get("by"), marker.fields.get("group")) == (origin, group))
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from crds.agent import Agent
 from crds.project import Project, ProjectSpec
 from crds.repository import Repository, RepositorySpec
-from rules.facts import Account, Fact
+from rules.facts import Account, Comment, Fact, Item
 
 
 def same_login(one: str | None, other: str | None) -> bool:
@@ -48,6 +48,9 @@ class Policy(Fact):
 
     def is_bot(self, login: str | None) -> bool:
         return same_login(login, self.spec.scm.bot_login)
+
+    def by_bot(self, writing: Item | Comment) -> bool:
+        return writing.author is not None and self.is_bot(writing.author.login)
 
     def maintainers(self, repo: str) -> list[str]:
         own = self.repository(repo).maintainer_logins

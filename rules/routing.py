@@ -137,7 +137,7 @@ def _is_news(arrival: Arrival, spoken: list[Comment], adopts: bool) -> bool:
         reopened = not earlier.left_open or (hint.what == "reopened" and hint.at is not None and hint.at > earlier.at)
         later = [comment.author for comment in spoken if not earlier.covers(comment)]
         return reopened or any(author and policy.is_maintainer(item.ref.repo, author.login) for author in later)
-    if item.author and policy.is_bot(item.author.login) and not adopts:
+    if policy.by_bot(item) and not adopts:
         # The Task that wrote it may not have claimed it yet.
         return bool(spoken)
     if before is None or hint.what in ("opened", "reopened"):

@@ -16,7 +16,7 @@ from crds.project import Clocks
 from crds.vocabulary import State
 from rules.admission import Demand
 from rules.render.resources import projections, task_resource
-from rules.task.effects import Project
+from rules.task.effects import UpdateResources
 from rules.task.running import demand
 
 SHOWN_AFTER_DONE = timedelta(hours=48)
@@ -40,7 +40,7 @@ class Cluster:
         for part in (self._shown.kube, self.runner.kube):
             await part.close()
 
-    async def project(self, scope: Scope, effect: Project) -> None:
+    async def update_resources(self, scope: Scope, effect: UpdateResources) -> None:
         await self._show(effect.task.name, projections(effect.task, effect.queued))
 
     async def mend_projections(self) -> None:

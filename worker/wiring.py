@@ -192,7 +192,7 @@ def _cluster(services: Services, source: Source, process: Process) -> dict[str, 
     process.repeat(COLLECT_SECONDS, cluster.collect_runs)
     process.repeat(TIDY_SECONDS, lambda: cluster.expire_projections(datetime.now(UTC)))
     process.repeat(TIDY_SECONDS, lambda: cluster.collect_volumes(datetime.now(UTC)))
-    return performers(Runs(cluster.runner)) | {"Project": cluster.project}
+    return performers(Runs(cluster.runner)) | {"UpdateResources": cluster.update_resources}
 
 
 async def _tidy_transcripts(services: Services) -> None:

@@ -86,11 +86,9 @@ def is_cleared(issue: OwnedIssue, task: TaskState, policy: Policy) -> bool:
 
 def carve_out_applies(issue: OwnedIssue, seen: Sighting, task: TaskState, policy: Policy) -> bool:
     """Only a brainstorm or an incident records a proposal's hash, and that hash covers the marker too."""
-    author = issue.live.author
     return (
         within_ceiling(task, policy)
-        and author is not None
-        and policy.is_bot(author.login)
+        and policy.by_bot(issue.live)
         and issue.proposal_hash == seen.text_hash
         and not maintainer_commented(issue, policy)
     )

@@ -225,7 +225,7 @@ class SetLabels(Publish):
     label: str | None
 
 
-class Project(Publish):
+class UpdateResources(Publish):
     lane, doing, options = "projection", "Update the Kubernetes resources", {"linger": COSMETIC_LINGER}
     task: Task
     queued: Demand

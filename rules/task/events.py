@@ -139,7 +139,7 @@ class Malformed(Event):
 
 
 class Crashed(Event):
-    """The rules raised on some event. This stands in for it, so that a bug parks the Task and does not wedge it."""
+    """The rules raised on a signal or a call. This stands in for it, so that the Task parks and says why."""
 
     why: str
 

@@ -11,7 +11,7 @@ from rules.task.effects import HandOver, Propose
 from rules.task.events import Tick
 from rules.task.journal import ORCHESTRATOR, Entry
 from rules.task.kinds import KINDS, Priority
-from rules.task.sightings import text_hash
+from rules.task.sightings import text_hash, without_text
 from rules.task.state import OwnedIssue, OwnedMr, Park, TaskState
 from rules.text import cut, one_line
 
@@ -38,8 +38,7 @@ class Seed(Fact):
 def proposal_seed(issue: Issue, filing: Propose, now: datetime) -> Seed:
     # The hash is of what was sent, so that an edit made before a retry finds the issue still counts as one.
     filed = issue.model_copy(update={"title": filing.title, "body": filing.body})
-    live = issue.model_copy(update={"body": "", "labels": ()})
-    owned = OwnedIssue(live=live, as_of=now, proposal_hash=text_hash(filed))
+    owned = OwnedIssue(live=without_text(issue), as_of=now, proposal_hash=text_hash(filed))
     name, repo = names.task_of(issue.ref), issue.ref.repo
     return Seed(name=name, origin=Origin.IMPLEMENT, title=issue.title, home=repo, issue=owned, swept=True)
 

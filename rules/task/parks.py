@@ -72,7 +72,9 @@ PARKS = {
         lambda mr: mr.live.mergeability not in (Mergeability.CONFLICT, Mergeability.UNKNOWN),
         resets="conflict_laps",
     ),
-    Why.MERGE_BLOCKED: Parking("the merge needs a person", "anyone", "a change to the merge request, its reviews or its CI"),
+    Why.MERGE_BLOCKED: Parking(
+        "the merge needs a person", "anyone", "a change to the merge request, its reviews or its CI"
+    ),
     Why.MERGE_TIMEOUT: Parking("the merge is overdue", "anyone", "the awaited result", _ci_is("green", "red")),
     Why.DEPLOY_TIMEOUT: Parking("the deploy is overdue", "anyone", "the awaited result", _ci_is("green", "red")),
     Why.DEPLOY_BLOCKED: Parking("the deploy failed", "nobody", "its checks turning green", _ci_is("green")),
@@ -116,7 +118,7 @@ def release(step: Step, by: str) -> None:
     step.moments.append(f"released from {reason} by {by}")
     if counter := PARKS[reason].resets:
         setattr(task.counters, counter, getattr(Counters(), counter))
-    task.waiting_since, task.polls, task.poll_at, task.next_run_at = step.now, 0, None, None
+    step.restart_clocks()
     if task.ticket:
         task.ticket.starves_at = None
     for mr in task.mrs:

@@ -34,7 +34,7 @@ def publish(step: Step, projecting: bool) -> None:
             if changed(step, f"label {issue.live.ref}", label):
                 step.emit(effects.SetLabels(ref=issue.live.ref, label=label))
     if projecting and changed(step, "projection", (headline(step), task.issues, demand.want)):
-        step.emit(effects.Project(task=task_resource(task), queued=demand))
+        step.emit(effects.UpdateResources(task=task_resource(task), queued=demand))
 
 
 def publish_afresh(task: TaskState) -> None:

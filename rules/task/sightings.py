@@ -3,6 +3,7 @@
 import html
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from typing import TypeVar
 
 from rules.facts import Check, Comment, Fact, Issue, Item, MergeRequest, Ref
 from rules.gates.ci import Ci
@@ -10,6 +11,8 @@ from rules.markers import marked
 from rules.policy import Policy
 from rules.task.threads import Remark, remarks_in
 from rules.text import digest, one_line, unix_lines, visible
+
+AnyItem = TypeVar("AnyItem", bound=Item)
 
 
 class Look(Fact):
@@ -64,6 +67,10 @@ class Snapshot(Fact):
         return sighting is not None and (sighting.remarks is not None or sighting.item is None)
 
 
+def without_text(item: AnyItem) -> AnyItem:
+    return item.model_copy(update={"title": one_line(item.title, 120), "body": "", "labels": ()})
+
+
 def text_hash(item: Item) -> str:
     return digest(item.title, unix_lines(item.body).strip())
 
@@ -85,7 +92,7 @@ def sight(
     remarks = remarks_in(comments, reading.ref.repo, policy)
     return Sighting(
         ref=reading.ref,
-        item=item and item.model_copy(update={"title": one_line(item.title, 120), "body": "", "labels": ()}),
+        item=item and without_text(item),
         text_hash=text_hash(item) if item else "",
         ci=reading.ci,
         remarks=None if reading.comments is None else remarks,

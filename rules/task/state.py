@@ -220,6 +220,7 @@ class TaskState(Record):
     polls: int = 0
     merging: bool = False
     writes_paused: bool = False
+    """The forge denied a call, so writes wait, and the release of the park reads the forge again."""
     unfinished: int = 0
     """Writes that must land before a brainstorm, refine or incident counts as delivered."""
     folding: bool = False

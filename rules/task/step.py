@@ -71,9 +71,13 @@ class Step:
         self.count("transitions", source=task.state, target=target)
         self.moments.append(f"{task.state} → {target} ({reason})")
         task.state, task.state_reason, task.park = target, reason, None
-        task.waiting_since, task.polls, task.poll_at, task.next_run_at = self.now, 0, None, None
+        self.restart_clocks()
         if target.terminal:
             task.ended_at = self.now
+
+    def restart_clocks(self) -> None:
+        task = self.task
+        task.waiting_since, task.polls, task.poll_at, task.next_run_at = self.now, 0, None, None
 
     def note(self, kind: NoteKind, body: str, author: str = ORCHESTRATOR) -> Entry:
         """Writing the same note twice in one run writes it once."""

@@ -13,7 +13,7 @@ from rules.task import effects, events
 from rules.task.decide import decide
 from rules.task.journal import Entry, Posting
 from rules.task.minting import first_memory
-from rules.task.sightings import comment_hash, snapshot
+from rules.task.sightings import comment_hash, snapshot, without_text
 from rules.task.state import TaskState
 from tests.rules import invariants
 from tests.rules.forge import BOT
@@ -131,9 +131,7 @@ class StandInShell:
             case effects.OpenMr():
                 return forge.open_mr(effect.repo, BOT, head_branch=effect.branch, body="")
             case effects.CreateIssue():
-                return forge.open_issue(effect.repo, BOT, title=effect.title, body=effect.body).model_copy(
-                    update={"body": ""}
-                )
+                return without_text(forge.open_issue(effect.repo, BOT, title=effect.title, body=effect.body))
             case effects.CloseIssue() if effect.ref in forge.items:
                 if effect.comment:
                     self.post(effect.ref, effect.comment)

@@ -208,4 +208,8 @@ def test_a_task_whose_fold_was_refused_carries_on():
 def test_no_fold_takes_a_task_past_its_limit_of_issues():
     world = s.asked()
     more = [OwnedIssue(live=world.forge.open_issue("web"), as_of=world.forge.now) for _ in range(MAX_ISSUES)]
-    assert [world.send(events.Acquire(issues=issues)).status for issues in (more, more[1:], more[1:])] == [409, 200, 200]
+    assert [world.send(events.Acquire(issues=issues)).status for issues in (more, more[1:], more[1:])] == [
+        409,
+        200,
+        200,
+    ]
