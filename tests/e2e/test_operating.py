@@ -146,6 +146,8 @@ def test_spend_and_gauges_are_the_same_on_a_gateway_that_has_just_started(tatara
         3000,
     )
     assert "Total 2.00 3,000" in " ".join(tatara("cost", "--project", team.name, "--by", "model").split())
+    by_model = json.loads(tatara("cost", "--project", team.name, "--by", "model", "--json"))["items"]
+    assert {row["model"]: row["usd"] for row in by_model} == {"claude-sonnet-4-5": 1.5, "other": 0.5}
 
     counted = scrape(installation.url)
     costs = {
