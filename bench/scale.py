@@ -196,6 +196,8 @@ def repositories(rig, size=100):
 
 if __name__ == "__main__":
     measures = {measure.__name__: measure for measure in (webhooks, parked, burst, thread, rounds, repositories)}
+    if not set(sys.argv[1:2]) <= set(measures):
+        sys.exit(f"Usage: python -m bench.scale [{'|'.join(measures)}] [SIZE]")
     for name in sys.argv[1:2] or measures:
         with running() as rig:
             measures[name](rig, *map(int, sys.argv[2:]))

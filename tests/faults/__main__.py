@@ -39,7 +39,8 @@ def survives(gitea, folder, seed, tasks):
     with Campaign(gitea, folder, [Story.drawn(random) for _ in range(tasks)], seed) as campaign:
         campaign.start()
         campaign.storm(PATIENCE)
-        print(f"The faults stop after {time.monotonic() - began:.0f} s, with {campaign.people.ended} Tasks ended.")
+        left = tasks - campaign.people.ended
+        print(f"The faults stop after {time.monotonic() - began:.0f} s. The last {left} Tasks must now end unaided.")
         campaign.drive(tasks, PATIENCE)
         found = campaign.violations(patience=60)
     tally = campaign.tally + campaign.forge.tally + campaign.webhooks.tally
@@ -57,18 +58,20 @@ def is_noticed(gitea, folder, gate):
         campaign.start()
         campaign.drive(1, patience=60)
         found = [what for kind, what in campaign.violations(patience=3) if kind == gate]
-    print(f"Without `{gate}`: {found[-1] if found else 'THE AUDITOR SAW NOTHING'}")
+    print(f"Without `{gate}`, the auditor " + (f"objects, as it should: {found[-1]}" if found else "SAW NOTHING"))
     return bool(found)
 
 
 def main(seed: int = 1, tasks: int = 200, sabotage: str = ""):
-    """--sabotage takes `all`, or names such as `review,ci`."""
+    """--sabotage takes `all`, or names such as `review,ci`. It runs one Task for each, and no storm."""
+    gates = list(TEMPTATIONS if sabotage == "all" else filter(None, sabotage.split(",")))
+    if not set(gates) <= set(TEMPTATIONS):
+        raise typer.BadParameter(f"--sabotage takes `all`, or some of {','.join(TEMPTATIONS)}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Runs outlive their worker unless they are tidied up.
     folder = Path(tempfile.mkdtemp(prefix="tatara-faults-")).resolve()
-    print(f"Logs and evidence are in {folder}, which is kept only on failure.")
+    print(f"Logs, evidence and a file named `progress` are in {folder}, which is kept only on failure.")
     with throwaway_gitea() as gitea:
         gitea.add_person(STRANGER)
-        gates = TEMPTATIONS if sabotage == "all" else filter(None, sabotage.split(","))
         results = [is_noticed(gitea, folder / gate, gate) for gate in gates] or [survives(gitea, folder, seed, tasks)]
     if not all(results):
         sys.exit(1)

@@ -45,10 +45,11 @@ class FlakyWebhooks(Proxy):
         self.RequestHandlerClass = _Receiver
 
     def pass_on(self, path, headers, body):
-        fate = self.random.choice(["dropped", "repeated", "delayed", "prompt", "prompt"]) if self.stormy else "prompt"
+        fates = ["dropped", "repeated", "delayed", "punctual", "punctual"]
+        fate = self.random.choice(fates) if self.stormy else "punctual"
         self.tally[f"{fate} webhooks"] += 1
         late = self.random.uniform(1, 20)
-        for delay in {"dropped": [], "repeated": [0, 0, late], "delayed": [late], "prompt": [0]}[fate]:
+        for delay in {"dropped": [], "repeated": [0, 0, late], "delayed": [late], "punctual": [0]}[fate]:
             self.people.later(delay, self._deliver, path, headers, body)
 
     def _deliver(self, path, headers, body):
