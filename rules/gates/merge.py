@@ -79,7 +79,8 @@ def rule(task: TaskState, policy: Policy) -> Ruling:
         return Blocked(f"{closed.live.ref} to be reopened, or the others closed too", ParkReason.MERGE_BLOCKED)
     for ref in (other.live.ref for other in task.open_mrs):
         if not has_mandate(task, ref.repo, policy):
-            return Blocked(f"a maintainer of {ref.repo} to approve, or to merge {ref}", ParkReason.MERGE_BLOCKED)
+            why = f"a person to merge or close {ref}, or reopen its issue: no approval covers {ref.repo} now"
+            return Blocked(why, ParkReason.MERGE_BLOCKED)
     return _merge(mr, policy)
 
 

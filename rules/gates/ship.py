@@ -38,9 +38,7 @@ def require_approval(task: TaskState, policy: Policy) -> None:
 
 def has_mandate(task: TaskState, repo: str, policy: Policy) -> bool:
     """An approval reaches only the repositories that its author maintains, so a stricter list cannot be sidestepped."""
-    # Closing an issue withdraws its approval, unless a merge may be what closed it.
-    standing = task.issues if task.merged_mrs else task.live_issues
-    grants = [(i.live.ref.repo, i.evidence.login) for i in standing if i.evidence and is_cleared(i, task, policy)]
+    grants = [(i.live.ref.repo, i.evidence.login) for i in task.issues if i.evidence and is_cleared(i, task, policy)]
     return not task.issues or any(home == repo or policy.is_maintainer(repo, login) for home, login in grants)
 
 

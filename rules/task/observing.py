@@ -136,6 +136,10 @@ def follow_people(step: Step) -> None:
                 for issue in task.live_issues:
                     step.tell(notices.partially_merged(task), ref=issue.live.ref)
             return
+    # Closing an issue withdraws its approval, unless a merge may be what closed it.
+    for issue in task.issues:
+        if issue.live.state != "open" and not (task.merged_mrs or task.merging):
+            issue.evidence = None
     if task.state is State.UNDER_IMPLEMENTATION and not task.holds_branch:
         if task.park_reason in (ParkReason.AWAITING_HUMAN, ParkReason.IMPLEMENT_DECLINED, ParkReason.ADMISSION_STARVED):
             release(step, "a person's push")

@@ -8,6 +8,7 @@ from crds.vocabulary import Origin, State, StateReason
 from crds.vocabulary import ParkReason as Why
 from rules.facts import Mergeability
 from rules.gates.merge import focus
+from rules.gates.ship import uncleared
 from rules.policy import Policy
 from rules.task.state import Counters, OwnedMr, Park, TaskState
 from rules.task.step import Step
@@ -43,6 +44,7 @@ def _ci_is(*states: str) -> Callable[[OwnedMr], bool]:
     return lambda mr: mr.ci is not None and mr.ci.state in states
 
 
+_OF_THE_MERGE = (Why.MERGE_BLOCKED, Why.MERGE_TIMEOUT)
 _CONFIG = "a change of configuration"
 PARKS = {
     Why.BACKLOG_SWEEP: Parking("the issue is labelled `tatara-parked`", "anyone", silent=True),
@@ -149,6 +151,8 @@ def release_if_due(step: Step) -> None:
         release(step, parking.also)
     elif _awaits_a_push(step, task.park.reason) and _has_new_head(task):
         release(step, "a new commit")
+    elif task.state is State.MERGED and task.park.reason in _OF_THE_MERGE and uncleared(task, step.policy):
+        release(step, "an issue that needs approval")
     elif task.park.reason is Why.BUDGET_EXHAUSTED and task.spend.usd < task.budget(step.policy):
         release(step, "a higher budget")
 

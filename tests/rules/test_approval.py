@@ -208,8 +208,11 @@ def test_a_merge_request_is_not_submitted_on_another_repository_s_approval():
 def test_nothing_merges_once_the_issue_that_approved_a_repository_is_closed():
     world = approved_by_the_maintainers_of_each().submits(merge_order=["api", "web"]).judges()
     world.change(WEB_ISSUE, state="closed").ci("success", MR).ci("success", WEB_MR).wait(s.DAY)
-    assert (world.at, world.forge.merges, world.told("a maintainer of web")) == ("merged/merge-blocked", [], 1)
-    assert world.change(WEB_ISSUE, state="open").say(by=STRANGER, on=WEB_ISSUE).at == "done"
+    assert (world.at, world.forge.merges, world.told("no approval covers web")) == ("merged/merge-blocked", [], 1)
+    assert (world.person_merges(MR).wait(s.DAY).at, world.forge.merges) == ("merged/merge-blocked", [])
+    assert world.change(WEB_ISSUE, state="open").at == "refined"
+    world.asks().wait(60).say(by="second", on=WEB_ISSUE).claims(world.last_comment)
+    assert [ref for ref, _ in world.submits().wait(60).forge.merges] == [WEB_MR]
 
 
 def test_nothing_merges_in_a_repository_that_the_approver_no_longer_maintains():
