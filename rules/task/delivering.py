@@ -183,14 +183,19 @@ def rerun_refused(step: Step, rerun: effects.Rerun) -> None:
 def halt_merge(step: Step) -> None:
     """Whatever takes the Task off the road to a merge also takes back a merge that has not happened yet."""
     task = step.task
-    if task.state is State.MERGED and task.park_reason in (None, ParkReason.MERGE_TIMEOUT):
+    only_overdue = task.park_reason is ParkReason.MERGE_TIMEOUT and isinstance(
+        merge.rule(task, step.policy), merge.Wait
+    )
+    if task.state is State.MERGED and (task.park is None or only_overdue):
         return
     if task.merging and (task.park or task.agent_kind):
         task.merging = False
         step.cancelled.append(effects.Merge.__name__)
         step.read(Need.HEADS)
     for mr in task.open_mrs:
-        if mr.enqueued or (mr.live.mergeability is Mergeability.QUEUED and mr.merge_tries):
+        # A Task that has ended reads nothing more, so it will never learn what an unanswered call did.
+        in_doubt = task.state.terminal and not task.merging and mr.refusal is None
+        if mr.enqueued or (mr.merge_tries and (in_doubt or mr.live.mergeability is Mergeability.QUEUED)):
             mr.enqueued, mr.merge_tries = False, 0
             step.emit(effects.Dequeue(ref=mr.live.ref))
 

@@ -220,6 +220,24 @@ def test_whatever_stops_a_merge_takes_it_out_of_the_queue(stop):
     assert stop(s.enqueued()).forge.items[MR].mergeability == "clean"
 
 
+@pytest.mark.parametrize(
+    "void", [lambda w: w.configure(scm={"maintainer_logins": ["second"]}), lambda w: w.change(MR, base_branch="next")]
+)
+def test_an_overdue_merge_stays_in_the_queue_only_while_it_may_merge(void):
+    world = s.enqueued().wait(5 * s.HOUR)
+    assert (world.at, world.forge.items[MR].mergeability) == ("merged/merge-timeout", "queued")
+    assert void(world).forge.items[MR].mergeability == "clean"
+
+
+def test_a_task_that_ends_before_it_hears_of_its_enqueue_dequeues():
+    world = s.merging().ci("success")
+    world.forge.answers_merges_with, world.late = "queued", {effects.Merge}
+    world.wait(30).change(MR, mergeability="clean").change(ISSUE, state="closed")
+    world.forge.change(MR, mergeability="queued")
+    world.report(world.running.pop("merge")[0], {"failure": {"kind": "Timeout", "message": "No answer."}})
+    assert (world.flow().at, world.forge.items[MR].mergeability) == ("rejected", "clean")
+
+
 def test_the_thread_is_told_if_the_merge_queue_will_not_let_go():
     world = s.enqueued()
     world.failing[effects.Dequeue] = "Denied"
