@@ -28,7 +28,7 @@ class Ci(Model):
     required_checks: list[str] = []
     """Name patterns of the checks that decide. If empty, the branch's protection says; failing that, all decide."""
     settle_seconds: NonNegativeFloat = 30
-    """When all checks decide, how long a new commit waits for slow ones to report."""
+    """How long a new commit waits for slow checks to report, unless the deciding ones are named with no wildcard."""
     retries: NonNegativeInt = 1
     """Reruns of a failed job before red counts, where the forge can rerun."""
     protected_paths: list[str] = [

@@ -1,5 +1,6 @@
 """One verdict from every check at a commit."""
 
+import glob
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -16,7 +17,7 @@ class Ci(Fact):
     names: str = ""
     """The checks that make it so."""
     exhaustive: bool = False
-    """The deciding checks are known by name. Otherwise a slow one may be yet to report."""
+    """The deciding checks are known by name, with no wildcard. Otherwise a slow one may be yet to report."""
     failed_jobs: tuple[str, ...] = ()
 
 
@@ -43,5 +44,6 @@ def fold(sha: str, checks: Iterable[Check], required: Sequence[str], ci_required
     if awaited := [check.name for check in deciding if check.result == "pending"] + absent:
         return Ci(sha=sha, state="pending" if reported else "missing", names=some(awaited))
     if required or not ci_required or any(check.result == "success" for check in deciding):
-        return Ci(sha=sha, state="green", exhaustive=bool(required))
+        spellings = {spelling for check in deciding for spelling in (check.name, glob.escape(check.name))}
+        return Ci(sha=sha, state="green", exhaustive=bool(required) and set(required) <= spellings)
     return Ci(sha=sha, state="missing")

@@ -35,6 +35,11 @@ def test_the_fold(reported, required, state):
     assert fold("sha", checks(reported), required).state == state
 
 
+def test_only_checks_that_are_named_in_full_spare_the_wait_for_slower_ones():
+    required = [["py[3]"], ["py[[]3]"], ["py*"], ["py[3]", "p*"], []]
+    assert [fold("sha", checks("py[3]=success"), names).exhaustive for names in required] == [True] * 2 + [False] * 3
+
+
 def test_without_required_ci_no_check_is_green_but_a_failed_one_is_red():
     assert [fold("sha", checks(text), [], ci_required=False).state for text in ("", "a=failed")] == ["green", "red"]
 
