@@ -125,6 +125,7 @@ def _may_adopt(arrival: Arrival, mr: MergeRequest, comments: list[Comment]) -> b
     """A head that is known to have moved is adopted only if the forge names the engine as its pusher."""
     hint, before, policy = arrival.hint, arrival.before, arrival.policy
     moved = hint.what == "pushed" or (before is not None and before.head not in (None, mr.head_sha))
+    moved |= arrival.earlier is not None and arrival.earlier.head != mr.head_sha
     by_engine = hint.what == "pushed" and hint.sha == mr.head_sha and adoption.is_engine(hint.sender, policy)
     candidate = adoption.Candidate(mr, comments, policy)
     return (by_engine or not moved) and not adoption.failed_clauses(candidate)

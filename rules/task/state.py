@@ -34,6 +34,8 @@ class Ending(Fact):
     left_open: bool
     known: tuple[str, ...] = ()
     """Comments that it had heard although the forge dates them no earlier than its end."""
+    head: str | None = None
+    """A merge request's last commit, if tatara or the dependency engine pushed it."""
 
     def covers(self, comment: Comment) -> bool:
         return comment.created_at < self.at.replace(microsecond=0) or comment.id in self.known
@@ -98,6 +100,10 @@ class OwnedMr(Owned):
     retry_at: datetime | None = None
     enqueued: bool = False
     deployed: bool = False
+
+    def ending(self, incarnation: int, at: datetime) -> Ending:
+        head = self.live.head_sha if self.ours and self.live.head_sha in self.our_heads else None
+        return super().ending(incarnation, at).model_copy(update={"head": head})
 
     @property
     def ours(self) -> bool:

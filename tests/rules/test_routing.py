@@ -176,6 +176,15 @@ def test_the_sweep_overlaps_and_passes_each_change_on_once():
     assert watch.since == at(70)
 
 
+@pytest.mark.parametrize("what", ["reopened", "changed"])
+def test_a_reopened_upgrade_is_adopted_again_only_as_it_was_left(what):
+    forge = s.adopted().change(MR, state="closed").forge
+    forge.change(MR, state="open")
+    assert seed(forge, MR, what).origin is Origin.UPGRADE
+    forge.change(MR, head_sha=forge.new_sha())
+    assert seed(forge, MR, what) is None
+
+
 def test_a_new_configuration_sends_again_only_the_claims_that_stand():
     def resent(world):
         before = len(world.did(effects.Claim))
