@@ -97,7 +97,8 @@ def _unpark(step: Step, reason: str) -> None:
     if task.park_reason is ParkReason.BUDGET_EXHAUSTED:
         task.spend_forgiven = task.spend.usd
     if task.park_reason is ParkReason.OPERATOR_HOLD:
-        step.tell(notices.RESUMED, occasion=step.now)
+        task.holds_lifted += 1
+        step.tell(notices.RESUMED, occasion=("hold", task.holds_lifted))
     if task.park:
         task.woken_by_stranger = False
     release(step, one_line(f"an operator: {reason}" if reason else "an operator"))

@@ -49,6 +49,8 @@ def _drop_unpostable_reviews(step: Step) -> None:
 
 
 def _leave_review(step: Step) -> None:
+    if not step.task.holds_branch and (step.task.need or step.task.reading):
+        return  # The head that was approved may be one that a person has just pushed over.
     ruling = merge.rule(step.task, step.policy)
     if isinstance(ruling, merge.Rework):
         _rework(step, ruling)

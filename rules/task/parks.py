@@ -107,8 +107,8 @@ def park(step: Step, reason: Why, detail: str = "", preface: str = "") -> None:
     step.moments.append(f"parked: {reason}" + (f" ({task.park.detail})" if detail else ""))
     if not parking.silent:
         said = f"**Paused:** {parking.because(literal(detail))}."
-        # A cause that is still there after a release is not news, but each hold is.
-        occasion = step.now if reason is Why.OPERATOR_HOLD else None
+        # A cause that is still there after a release is not news, unless the thread was told "Resumed".
+        occasion = task.runs, task.holds_lifted
         step.tell(f"{preface}\n\n{said}\n\nTo go on, it needs {parking.released_by}.", occasion=occasion)
 
 

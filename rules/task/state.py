@@ -196,6 +196,7 @@ class TaskState(Record):
     state_reason: StateReason | None = None
     waiting_since: datetime
     park: Park | None = None
+    holds_lifted: int = 0
     waiting_for: str = ""
     ended_at: datetime | None = None
 

@@ -82,6 +82,12 @@ def test_an_agent_cannot_push_over_a_person_s_push_that_no_webhook_told_of(story
     assert (world.at, world.told("Someone else has pushed")) == ("awaiting-review", 1)
 
 
+def test_a_push_found_in_mid_repair_is_reviewed_with_no_false_pause():
+    world = s.taken_over().pushes().submits().judges().ci("failed")
+    world.forge.change(MR, head_sha=world.forge.new_sha())
+    assert (world.pushes().agent, world.told("**Paused:**")) == ("review", 0)
+
+
 def test_a_push_while_the_writer_starves_in_the_queue_starts_no_writer():
     world = s.taken_over(max_concurrent_agents=1)
     world.other_runs = [world.demand.want]

@@ -204,3 +204,8 @@ def test_a_question_is_posted_unless_the_run_has_written_on_that_thread():
     elsewhere = s.writing().opens().call("mr_write", action="comment", repo="api", number=2, body="Looking.")
     there = s.writing().call("issue_write", action="comment", repo="api", number=1, comment="Keep the table?")
     assert [w.outcome("discuss", reason="Which?").told("Which?") for w in (elsewhere, there)] == [1, 0]
+
+
+def test_a_pause_that_outlasts_a_hold_is_told_again():
+    world = s.merging().change(MR, draft=True).ci("success").wait(30)
+    assert world.hold().unpark().wait(30).told("marked ready") == 2
