@@ -129,9 +129,8 @@ async def hand_over(scope: Scope, effect: effects.HandOver) -> None:
 
 
 async def merge(scope: Scope, effect: effects.Merge) -> MergeResult:
-    if datetime.now(UTC) > effect.send_by:
-        return MergeResult(outcome="try-later", detail="the call was held up")
-    return await scope.forge(effect.ref.repo).merge(effect.ref.number, effect.sha, scope.policy.spec.scm.merge_method)
+    method = scope.policy.spec.scm.merge_method
+    return await scope.forge(effect.ref.repo).merge(effect.ref.number, effect.sha, method, effect.send_by)
 
 
 async def dequeue(scope: Scope, effect: effects.Dequeue) -> None:

@@ -123,8 +123,11 @@ class Forge(ABC):
         """
 
     @abstractmethod
-    async def merge(self, number: int, sha: str, method: MergeMethod | None) -> MergeResult:
-        """Merges, or enqueues, only if the head is `sha`. After an error it may have merged all the same."""
+    async def merge(self, number: int, sha: str, method: MergeMethod | None, send_by: datetime) -> MergeResult:
+        """Merges, or enqueues, only if the head is `sha` and the call can leave by `send_by`.
+
+        After an error it may have merged all the same.
+        """
 
     async def dequeue(self, number: int) -> None:  # noqa: B027
         """Takes a merge request out of the merge queue, on forges that have one."""

@@ -1,11 +1,19 @@
 """How a merge that did not happen is put into words."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 
+from forges.errors import Unavailable
 from rules.facts import Mergeability, MergeRequest, MergeResult
 
 DRAFT = "it is a draft"
 UNRESOLVED = "the discussions that people took part in must be resolved"
+
+
+def require_in_time(send_by: datetime) -> None:
+    """For the last moment before the write, since the look-ups that precede it can be slow too."""
+    if datetime.now(UTC) > send_by:
+        raise Unavailable("the merge was held up until its facts were stale, and was not sent")
 
 
 def blocked(detail: str) -> MergeResult:

@@ -15,7 +15,7 @@ from forges.gitea.conflicts import obstacle
 from forges.gitea.threads import review_comments
 from forges.http import Http, Json, Pool, complaint, personal_token, stamp
 from forges.hub import HubForge, commit, item_fields, plain_comment
-from forges.merging import DRAFT, blocked, changes_requested, needs_review, settled
+from forges.merging import DRAFT, blocked, changes_requested, needs_review, require_in_time, settled
 from forges.rest import Location, Result, segment, unless_gone
 from forges.reviews import fits, shown_lines, with_findings
 from rules.facts import (
@@ -169,7 +169,7 @@ class Gitea(HubForge):
         text = with_findings(body, [finding for finding in findings if not fits(finding, diff)])
         await self.write("POST", f"{path}/reviews", event="COMMENT", commit_id=sha, body=text, comments=inline)
 
-    async def merge(self, number: int, sha: str, method: MergeMethod | None) -> MergeResult:
+    async def merge(self, number: int, sha: str, method: MergeMethod | None, send_by: datetime) -> MergeResult:
         reviews, repo = await asyncio.gather(self.every(f"/pulls/{number}/reviews"), self.repository())
         # Gitea itself lets these stop a merge only where the branch's protection says so.
         standing = [r for r in reviews if r["state"] == "REQUEST_CHANGES" and r["official"] and not r["dismissed"]]
@@ -180,6 +180,7 @@ class Gitea(HubForge):
             pull = await self.get(f"/pulls/{number}")
             if pull["mergeable"] and pull["state"] == "open" and pull["merge_base"] != pull["base"]["sha"]:
                 return MergeResult(outcome="behind", detail="the repository only merges by fast-forward")
+        require_in_time(send_by)
         order = {"Do": style, "head_commit_id": sha}
         reply = await self.send("POST", f"/pulls/{number}/merge", order, expect=(404, 405, 409))
         return MergeResult(outcome="merged") if reply.is_success else await self._refusal(number, sha, reply)

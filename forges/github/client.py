@@ -154,8 +154,8 @@ class GitHub(GitHubApi):
                 return
         await self.write("POST", f"{path}/reviews", event="COMMENT", commit_id=sha, body=with_findings(body, findings))
 
-    async def merge(self, number: int, sha: str, method: MergeMethod | None) -> MergeResult:
-        return await merging.merge(self, number, sha, method)
+    async def merge(self, number: int, sha: str, method: MergeMethod | None, send_by: datetime) -> MergeResult:
+        return await merging.merge(self, number, sha, method, send_by)
 
     async def dequeue(self, number: int) -> None:
         await merging.dequeue(self, number)

@@ -1,13 +1,14 @@
 """Merging on GitHub, directly or through its merge queue."""
 
 import re
+from datetime import datetime
 
 from crds.project import MergeMethod
 from forges.errors import Invalid
 from forges.github.api import GitHubApi
 from forges.github.threads import actor, resolve_own
 from forges.http import Json, complaint
-from forges.merging import UNRESOLVED, blocked, changes_requested, needs_review, settled
+from forges.merging import UNRESOLVED, blocked, changes_requested, needs_review, require_in_time, settled
 from rules.facts import MergeResult
 
 STANDING = """
@@ -46,7 +47,7 @@ async def _standing(api: GitHubApi, number: int) -> Json:
     return repo
 
 
-async def merge(api: GitHubApi, number: int, sha: str, method: MergeMethod | None) -> MergeResult:
+async def merge(api: GitHubApi, number: int, sha: str, method: MergeMethod | None, send_by: datetime) -> MergeResult:
     repo = await _standing(api, number)
     pull = repo["pullRequest"]
     # GitHub itself lets these stop a merge only where reviews are required.
@@ -56,12 +57,14 @@ async def merge(api: GitHubApi, number: int, sha: str, method: MergeMethod | Non
     if objectors and pull["state"] == "OPEN":
         return changes_requested(account.login if account else "a reviewer" for account in objectors)
     if pull["isMergeQueueEnabled"]:
+        require_in_time(send_by)
         try:
             await api.ask(ENQUEUE, id=pull["id"], sha=sha)
         except Invalid as refusal:
             return await _refusal(api, number, sha, str(refusal))
         return MergeResult(outcome="queued")
     order = {"sha": sha, "merge_method": method or await _default_method(api, repo)}
+    require_in_time(send_by)
     reply = await api.send("PUT", f"/pulls/{number}/merge", order, expect=(405, 409, 422))
     return MergeResult(outcome="merged") if reply.is_success else await _refusal(api, number, sha, complaint(reply))
 

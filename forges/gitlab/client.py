@@ -10,7 +10,7 @@ from forges.errors import Denied, Gone, Invalid, Unavailable
 from forges.gitlab import ci, threads
 from forges.gitlab.api import GitLabApi, item_fields, item_path
 from forges.http import Json, complaint, decoded, stamp
-from forges.merging import DRAFT, UNRESOLVED, blocked, changes_requested, needs_review, settled
+from forges.merging import DRAFT, UNRESOLVED, blocked, changes_requested, needs_review, require_in_time, settled
 from forges.rest import segment, unless_gone
 from rules.facts import (
     Census,
@@ -193,7 +193,7 @@ class GitLab(GitLabApi):
     async def review(self, number: int, sha: str, body: str, findings: Sequence[InlineComment]) -> None:
         await threads.review(self, number, sha, body, findings)
 
-    async def merge(self, number: int, sha: str, method: MergeMethod | None) -> MergeResult:
+    async def merge(self, number: int, sha: str, method: MergeMethod | None, send_by: datetime) -> MergeResult:
         path = f"/merge_requests/{number}"
         reviewers, project = await asyncio.gather(self.every(f"{path}/reviewers"), self.repository())
         # GitLab itself lets these stop a merge only in its paid tiers.
@@ -201,6 +201,7 @@ class GitLab(GitLabApi):
             return changes_requested(objectors)
         # Whether it makes a merge commit or fast-forwards is the project's choice alone.
         squash = method == "squash" if method else project.get("squash_option") in ("always", "default_on")
+        require_in_time(send_by)
         reply = await self.send(
             "PUT", f"{path}/merge", {"sha": sha, "squash": squash}, expect=(401, 405, 406, 409, 422)
         )

@@ -7,6 +7,8 @@ from prometheus_client import REGISTRY
 from rules.facts import Mergeability
 from tests.forges.people import NAME
 
+NO_HURRY = datetime.max.replace(tzinfo=UTC)
+
 
 def unique(stem):
     return f"{stem}-{secrets.token_hex(3)}"
@@ -40,7 +42,7 @@ async def checked(forge, mr):
 async def merged(forge, mr, method=None):
     """The forge's answer, once it has one."""
     return await until(
-        lambda: forge.merge(mr.ref.number, mr.head_sha, method), lambda result: result.outcome != "try-later"
+        lambda: forge.merge(mr.ref.number, mr.head_sha, method, NO_HURRY), lambda result: result.outcome != "try-later"
     )
 
 

@@ -18,7 +18,7 @@ from tests.forges.fakes.github_schema import conforming, webhook
 from tests.forges.fakes.model import Note, now
 from tests.forges.fakes.server import Reply, refusal, serving
 from tests.forges.people import MAINTAINER
-from tests.forges.support import calls, checked, merged, propose, results
+from tests.forges.support import NO_HURRY, calls, checked, merged, propose, results
 
 SHA = "a" * 40
 
@@ -249,15 +249,15 @@ async def test_the_merge_queue(people, forge):
     people.state.settings["rules"] = {"main": [{"type": "merge_queue"}]}
     mr = await propose(people, forge)
     number = mr.ref.number
-    assert (await forge.merge(number, SHA, None)).outcome == "head-moved"
+    assert (await forge.merge(number, SHA, None, NO_HURRY)).outcome == "head-moved"
     for _ in range(2):
-        assert (await forge.merge(number, mr.head_sha, "squash")).outcome == "queued"
+        assert (await forge.merge(number, mr.head_sha, "squash", NO_HURRY)).outcome == "queued"
         assert (await forge.merge_request(number)).mergeability is Mergeability.QUEUED
     for _ in range(2):
         await forge.dequeue(number)
         assert (await checked(forge, mr)).mergeability is Mergeability.CLEAN
 
-    await forge.merge(number, mr.head_sha, None)
+    await forge.merge(number, mr.head_sha, None, NO_HURRY)
     repo = people.state
     people.site.fake.interceptors.append(lambda request: request.path == "/api/graphql" and repo.merge(repo.items[0]))
     assert (await forge.merge_request(number)).mergeability is Mergeability.QUEUED  # It merged between the two reads.

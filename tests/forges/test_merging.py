@@ -1,15 +1,16 @@
 """The contract for merge requests, reviews, CI and merging."""
 
 import asyncio
+from datetime import UTC, datetime
 
 import pytest
 
-from forges.errors import Invalid
+from forges.errors import Invalid, Unavailable
 from forges.reviews import BODY_LIMIT
 from rules.facts import InlineComment, Mergeability
 from tests.forges.fakes.model import git
 from tests.forges.people import MAINTAINER, OUTSIDER, WRITER
-from tests.forges.support import calls, checked, clock_passes, merged, propose, results, unique, until
+from tests.forges.support import NO_HURRY, calls, checked, clock_passes, merged, propose, results, unique, until
 
 scratch = pytest.mark.scratch
 
@@ -45,7 +46,7 @@ async def test_a_merge_request_is_opened_once_and_found_again(people, forge):
 
     people.set_open(mr.ref, False)
     assert await forge.find_merge_request(branch, "main") is None
-    assert (await forge.merge(mr.ref.number, sha, None)).outcome == "blocked"
+    assert (await forge.merge(mr.ref.number, sha, None, NO_HURRY)).outcome == "blocked"
 
 
 async def test_a_forks_branch_is_not_taken_for_ours(people, forge, tmp_path):
@@ -97,7 +98,7 @@ async def test_a_draft_is_blocked(people, forge):
     sha = people.push(branch := unique("draft"), {unique("file"): "text\n"})
     mr = await forge.merge_request(people.open_merge_request(branch, draft=True).number)
     assert (mr.draft, mr.mergeability, mr.blocker) == (True, Mergeability.BLOCKED, "it is a draft")
-    assert (await forge.merge(mr.ref.number, sha, None)).outcome == "blocked"
+    assert (await forge.merge(mr.ref.number, sha, None, NO_HURRY)).outcome == "blocked"
 
 
 @scratch
@@ -143,7 +144,7 @@ async def test_unfinished_or_red_ci_is_not_a_person_blocking(people, forge, prov
         people.set_status(mr.head_sha, state)
         for _ in range(2):
             assert (await forge.merge_request(mr.ref.number)).mergeability in (Mergeability.CLEAN, Mergeability.UNKNOWN)
-            assert (await forge.merge(mr.ref.number, mr.head_sha, None)).outcome == "try-later"
+            assert (await forge.merge(mr.ref.number, mr.head_sha, None, NO_HURRY)).outcome == "try-later"
     people.set_status(mr.head_sha)
     assert (await merged(forge, mr)).outcome == "merged"
 
@@ -249,5 +250,12 @@ async def test_one_of_each_step_of_a_delivery_takes_few_calls(people, forge):
     await checked(forge, mr)
     before = calls()
     await forge.merge_request(mr.ref.number)
-    assert (await forge.merge(mr.ref.number, sha, None)).outcome == "merged"
+    assert (await forge.merge(mr.ref.number, sha, None, NO_HURRY)).outcome == "merged"
     assert spent + calls() - before <= 18
+
+
+async def test_a_merge_that_was_held_up_is_not_sent(people, forge):
+    mr = await checked(forge, await propose(people, forge))
+    with pytest.raises(Unavailable, match="not sent"):
+        await forge.merge(mr.ref.number, mr.head_sha, None, datetime.now(UTC))
+    assert (await forge.merge_request(mr.ref.number)).state == "open"

@@ -7,7 +7,6 @@ from pydantic_core import to_jsonable_python
 
 from rules import admission
 from rules.exits import Exit
-from rules.facts import MergeResult
 from rules.shell import Message
 from rules.task import effects, events
 from rules.task.decide import decide
@@ -78,7 +77,8 @@ class StandInShell:
         if lane in self.running:
             return self.report(*self.running.pop(lane))
         effect = self.waiting[lane].pop(next(iter(self.waiting[lane])))
-        if kind := self.failing.get(type(effect)):
+        stale = isinstance(effect, effects.Merge) and self.forge.now > effect.send_by
+        if kind := "Unavailable" if stale else self.failing.get(type(effect)):
             self.running[lane] = effect, {"failure": {"kind": kind, "message": "The forge said no."}}
         else:
             self.running[lane] = effect, {"result": to_jsonable_python(self.perform(effect))}
@@ -137,8 +137,7 @@ class StandInShell:
                     self.post(effect.ref, effect.comment)
                 forge.change(effect.ref, state="closed")
             case effects.Merge():
-                stale = forge.now > effect.send_by
-                return MergeResult(outcome="try-later") if stale else forge.merge(effect.ref, effect.sha)
+                return forge.merge(effect.ref, effect.sha)
             case effects.Dequeue():
                 forge.change(effect.ref, mergeability="clean")
         return None
