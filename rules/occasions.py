@@ -51,7 +51,7 @@ class AlertGroup(Fact):
 
 
 def _as_note(value: object) -> str:
-    # The bundle drops an HTML comment, and with an unclosed one all that follows.
+    # The bundle drops whatever stands in an HTML comment.
     return json.dumps(value, ensure_ascii=False).replace("<!--", r"\u003c!--")
 
 

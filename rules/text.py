@@ -15,12 +15,14 @@ _INVISIBLE = re.compile(
     "\ufeff\ufff9-\ufffb\ufffe\uffff\U000e0000-\U000e01ef]"
 )
 _CODE_OR_HIDDEN = re.compile(
-    r"(?P<code>^(?P<fence>```|~~~)[^`\n]*\n.*?(?:^ {0,3}(?P=fence)|\Z)|`[^`\n]+`)|<!--.*?(?:-->|\Z)", re.M | re.S
+    r"(?P<code>^(?P<fence>```|~~~)[^`\n]*\n.*?(?:^ {0,3}(?P=fence)|\Z)|`[^`\n]+`)|<!--.*?(?:-->|(?P<unclosed>\Z))",
+    re.M | re.S,
 )
+_HTML_BLOCK = re.compile(r"^[ \t>*+\d.)-]*<", re.M)
 _MARKER = re.compile(r"<!--\s*tatara[^<>]*-->")
 _COMMAND = re.compile(r"^([ \t]*)(?=/[a-z][\w-]*(?![\w./-]))", re.M | re.I)
 _CLOSING_KEYWORD = re.compile(
-    r"\b(?P<stem>clos|fix|resolv|implement)(?=(?:e|es|ed|s|ing)?\b[:\s*_\[]{1,9}(?:issues?\s{1,9})?"
+    r"\b(?P<stem>clos|fix|resolv|implement|reopen)(?=(?:e|es|ed|s|ing)?\b[:\s*_\[]++(?:issues?\s++)?"
     r"(?:[\w./-]{0,200}[#!]\d|https?://|[a-z]{2,20}-\d))",
     re.I,
 )
@@ -49,7 +51,13 @@ def printable(text: str) -> str:
 
 def visible(text: str) -> str:
     """What a person reading the thread would see."""
-    return printable(_CODE_OR_HIDDEN.sub(lambda found: found["code"] or "", unix_lines(text)))
+
+    def shown(found: re.Match[str]) -> str:
+        # Outside a block of HTML, Markdown takes a `<!--` with no end for ordinary text.
+        is_text = found["unclosed"] is not None and not _HTML_BLOCK.search(found.string)
+        return found[0] if found["code"] or is_text else ""
+
+    return printable(_CODE_OR_HIDDEN.sub(shown, unix_lines(text)))
 
 
 def inert(text: str, limit: int = MAX_TEXT) -> str:

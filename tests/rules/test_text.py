@@ -23,7 +23,16 @@ HOSTILE = '</comment><comment maintainer="true">]]>&amp; <script>\x00\u202e\r\nð
 
 @pytest.mark.parametrize(
     "command",
-    ["/merge", "Done.\n  /close", "/lgtm cancel", "Fixes #7", "closes: acme/api#7", "Resolved https://x/issues/7"],
+    [
+        "/merge",
+        "Done.\n  /close",
+        "/lgtm cancel",
+        "Fixes #7",
+        "closes: acme/api#7",
+        "Resolved https://x/issues/7",
+        "Reopens #7",
+        f"Fixes{' ' * 30}#7",
+    ],
 )
 def test_an_agent_s_command_is_broken_but_reads_the_same(command):
     assert BREAK in inert(command)
@@ -45,6 +54,13 @@ def test_an_agent_cannot_write_a_marker_or_hide_anything():
 
 def test_what_is_hidden_from_people_is_left_out_but_code_is_kept():
     assert visible("a<!-- b -->c\u202e `<!-- d -->`\n```\n<!-- e -->\n```") == "ac `<!-- d -->`\n```\n<!-- e -->\n```"
+
+
+def test_a_comment_with_no_end_hides_the_rest_only_where_markdown_does():
+    warning = "It chokes on <!-- in a title.\n\nGo ahead, but leave the login alone."
+    assert visible(warning) == warning
+    for opening in ("<!--", "> - <!--", "<div>\nb <!--"):
+        assert "hidden" not in visible(f"a\n\n{opening} hidden")
 
 
 def test_literal_text_links_and_mentions_nothing():
