@@ -1,11 +1,11 @@
-"""The one place where items and threads are read. It serves the bundle, the tools and the gates."""
+"""Reads an item with its thread, which intake filters here, and its CI: for the bundle, the tools and the gates."""
 
 import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from activities.scope import Scope
-from forges.errors import Gone
+from forges.errors import Gone, Unavailable
 from rules.facts import Check, Comment, Issue, MergeRequest, Ref
 from rules.gates.ci import Ci, fold
 from rules.routing import admitted
@@ -36,8 +36,12 @@ async def observe(scope: Scope, effect: Observe) -> Snapshot:
 async def _read_one(scope: Scope, look: Look) -> Reading:
     try:
         (item, checks, ci), comments = await asyncio.gather(_item_with_ci(scope, look), _thread(scope, look))
-    except Gone:
-        return Reading(ref=look.ref, item=None)
+    except Gone as gone:
+        try:
+            await read_item(scope, look.ref)
+        except Gone:
+            return Reading(ref=look.ref, item=None)
+        raise Unavailable(f"part of {look.ref} was deleted while it was being read") from gone
     return Reading(ref=look.ref, item=item, comments=comments, checks=checks, ci=ci)
 
 

@@ -51,13 +51,14 @@ async def _timeline_entries(forge: RestForge, number: int, reviews: list[Json]) 
 
 
 def _summary(review: Json, entry: Json) -> Comment:
+    """Others' drafts can hide the entry behind empty pages. The review then still speaks, but may be edited."""
     return Comment(
         id=f"{REVIEW}{review['id']}",
         kind="review" if review["dismissed"] else KINDS[review["state"]],
         author=account(review["user"]),
-        body=entry["body"] if entry else "",
+        body=entry["body"] if entry else review["body"],
         created_at=entry["created_at"] if entry else review["submitted_at"],
-        edited=bool(entry) and entry["updated_at"] != entry["created_at"],
+        edited=not entry or entry["updated_at"] != entry["created_at"],
         url=review["html_url"],
     )
 

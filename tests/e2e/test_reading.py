@@ -1,18 +1,32 @@
 from types import SimpleNamespace
 
+import pytest
+
 from activities.reading import read
-from forges.errors import Gone
+from forges.errors import Gone, Unavailable
 from rules.task.sightings import Look
 from tests.forges.people import BOT
+
+
+async def gone(*_):
+    raise Gone("not found")
+
+
+async def test_a_review_deleted_in_mid_reading_does_not_close_the_item(people, monkeypatch):
+    ref = people.open_issue()
+    async with people.setup(by=BOT) as setup:
+        scope = SimpleNamespace(forge=lambda _: setup.forge, policy=people.tenant().policy)
+        monkeypatch.setattr(setup.forge, "comments", gone)
+        with pytest.raises(Unavailable):
+            await read(scope, [Look(ref=ref)])
+        [absent] = await read(scope, [Look(ref=ref.model_copy(update={"number": 999}))])
+    assert absent.item is None
 
 
 async def test_checks_that_cannot_be_found_leave_no_green_standing(people, monkeypatch):
     sha = people.push("topic", {"file": "text"})
     ref = people.open_merge_request("topic")
     people.set_status(sha)
-
-    async def gone(*_):
-        raise Gone("no such commit")
 
     async with people.setup(by=BOT) as setup:
         scope = SimpleNamespace(forge=lambda _: setup.forge, policy=people.tenant().policy)

@@ -72,6 +72,14 @@ async def test_a_review_counts_from_when_it_is_submitted_and_shows_its_edits(peo
     assert all(comment.created_at > between.created_at for comment in late)
 
 
+async def test_no_pile_of_drafts_hides_a_review(people, forge):
+    mr = await propose(people, forge, {"file": LINES})
+    drafts = [{"path": "file", "new_position": 1, "body": "Hm"}] * 2 * forge.PAGE_SIZE
+    people.review(mr.ref, "PENDING", OUTSIDER, body="Draft", comments=drafts)
+    people.review(mr.ref, "COMMENT", MAINTAINER, body="Do not merge")
+    assert [(comment.body, comment.edited) for comment in await forge.comments(mr.ref)] == [("Do not merge", True)]
+
+
 async def test_a_review_that_broke_off_is_not_posted_twice(people, forge):
     mr = await propose(people, forge, {"file": LINES})
     half = [{"path": "file", "new_position": 1, "body": "Hm"}]
