@@ -17,9 +17,9 @@ from starlette.requests import ClientDisconnect
 
 from config.settings import Settings
 from forges.errors import ForgeError
+from forges.git import GitFailed
 from gateway.relays.exchange import Relayed, Slots
 from gateway.relays.mirror import Mirror
-from gateway.relays.process import GitFailed
 from gateway.relays.push import HOOKS, hook_pipes
 from gateway.requests import limited_body, run_token
 from gateway.sessions import Session, Sessions

@@ -13,7 +13,7 @@ from typing import IO
 
 from forges.base import Forge
 from forges.errors import ForgeError
-from gateway.relays.process import Git, GitFailed
+from forges.git import Git, GitFailed
 
 LIST_SECONDS = 30
 TRANSFER_SECONDS = 1800

@@ -11,8 +11,8 @@ from pathlib import Path
 import structlog
 
 from forges.errors import ForgeError
+from forges.git import Git, GitFailed
 from gateway.relays.mirror import TRANSFER_SECONDS, Mirror
-from gateway.relays.process import Git, GitFailed
 from gateway.sessions import Session
 from rules import push
 from rules.push import Edit, History, Update

@@ -5,6 +5,7 @@ import pytest
 from forges.errors import Unavailable
 from forges.gitea.conflicts import obstacle
 from rules.facts import InlineComment, Mergeability
+from tests.forges.fakes.model import git
 from tests.forges.people import BOT, MAINTAINER, OUTSIDER, WRITER
 from tests.forges.support import checked, clock_passes, merged, propose, unique, until
 
@@ -24,8 +25,17 @@ async def test_git_tells_a_conflict_from_a_check_still_running(people, forge):
     remote = await forge.git_remote()
     assert await obstacle(remote, base, top) is Mergeability.CONFLICT
     assert await obstacle(remote, base, bottom) is Mergeability.UNKNOWN
-    with pytest.raises(Unavailable, match="git fetch"):
+    with pytest.raises(Unavailable, match="could not compare"):
         await obstacle(remote, base, "1" * 40)
+
+
+async def test_branches_with_no_history_in_common_conflict(people, forge, tmp_path):
+    base, remote = people.push("main", {"file": LINES}), await forge.git_remote()
+    git(tmp_path, "init", "--bare")
+    orphan = git(tmp_path, "commit-tree", "-m", "Afresh", git(tmp_path, "write-tree"))
+    signed_in = [f"http.extraHeader=Authorization: {remote.authorization}"]
+    git(tmp_path, "push", remote.url, f"{orphan}:refs/heads/orphan", config=signed_in)
+    assert await obstacle(remote, base, orphan) is Mergeability.CONFLICT
 
 
 async def test_a_file_renamed_on_the_base_does_not_leave_a_merge_waiting_for_ever(people, forge):

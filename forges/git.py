@@ -20,9 +20,9 @@ _TRUST = {"SSL_CERT_FILE": "GIT_SSL_CAINFO", "SSL_CERT_DIR": "GIT_SSL_CAPATH"}
 
 
 class GitFailed(Exception):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, output: str = "") -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.output = status, output
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +72,7 @@ class Git:
             raise GitFailed(f"git {arguments[0]} could not run: {error}") from None
         if status:
             message = errors.replace(self.secret, "***") if self.secret else errors
-            raise GitFailed(" ".join(message.split())[-1500:], status)
+            raise GitFailed(" ".join(message.split())[-1500:], status, output)
         return output
 
     def _environment(self) -> dict[str, str]:
