@@ -13,6 +13,7 @@ from crds.vocabulary import Origin
 from rules import names, occasions
 from rules.facts import Issue
 from rules.occasions import Launched, Occasion
+from rules.render.resources import repositories_of
 from rules.task.minting import Seed
 from rules.task.sightings import Look
 from rules.text import some
@@ -136,7 +137,7 @@ async def _documentation(scope: Scope, _: Occasion) -> dict[str, object]:
         async for standing in scope.workflows.tasks(tasks_query(Project=scope.project, State="done"))
         if occasions.is_delivery(standing.memo.task)
         and (since is None or (standing.ending and standing.ending.at > since))
-        and all(mr.repo in readable for mr in standing.memo.task.status.merge_requests)
+        and repositories_of(standing.memo.task) <= readable
     ]
     if not delivered:
         raise NoWork("nothing has been delivered since the last batch")

@@ -10,7 +10,7 @@ from gateway.sessions import Session
 from rules.facts import Comment, Item, Ref
 from rules.gates.ci import newest
 from rules.render.bundle import bundle, conversation, described
-from rules.render.resources import task_resource
+from rules.render.resources import repositories_of, task_resource
 from rules.replies import Refusal
 from rules.shell import Json
 from rules.task.events import Shown
@@ -80,9 +80,12 @@ async def repo_list(session: Session, _: a.NoArguments) -> Json:
 
 
 async def task_list(session: Session, _: a.NoArguments) -> Json:
-    readable = {None, *await session.readable(session.task.home)}
+    home = session.task.home
+    readable = set(await session.readable(home))
     found = session.workflows.tasks(tasks_query(RUNNING, Project=session.project), MAX_TASKS_LISTED)
-    tasks = [standing.memo.task async for standing in found if standing.memo.task.spec.repository_ref in readable]
+    tasks = [standing.memo.task async for standing in found]
+    if home:  # A Task with no repository, such as an incident, may be about any.
+        tasks = [task for task in tasks if (repos := repositories_of(task)) and repos <= readable]
     return {"items": [task.model_dump(mode="json", exclude_defaults=True) for task in tasks]}
 
 

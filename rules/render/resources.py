@@ -119,3 +119,13 @@ def attributes(task: TaskState) -> dict[str, str | None]:
 def display(task: TaskState, notes: Sequence[Entry], policy: Policy) -> Display:
     details = f"{literal(task.title)} {links(task.items[:1])}\n\n{summary(task, notes, policy)}"
     return Display(attributes=attributes(task), memo=memo(task).model_dump(mode="json"), details=details)
+
+
+def repositories_of(task: crd.Task) -> set[str]:
+    """Those that its title and items tell of."""
+    repos = [
+        task.spec.repository_ref,
+        *(i.repo for i in task.status.issues),
+        *(mr.repo for mr in task.status.merge_requests),
+    ]
+    return set(filter(None, repos))

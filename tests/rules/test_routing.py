@@ -9,7 +9,7 @@ from crds.base import Metadata
 from crds.vocabulary import Origin
 from rules import markers, names, occasions, routing, sweep
 from rules.facts import Census, Change, Changes, Hint, Ref
-from rules.render.resources import task_resource
+from rules.render.resources import repositories_of, task_resource
 from rules.task import effects
 from rules.task.minting import first_state
 from tests.rules import stories as s
@@ -224,3 +224,9 @@ def test_only_what_tatara_merged_for_an_issue_or_an_upgrade_is_documented():
     assert [occasions.is_delivery(task_resource(world.task)) for world in worlds] == [True, False, False, False]
     timed_out = s.scheduled("documentation").wait(2 * s.HOUR, busy=True)
     assert [occasions.settles_documentation(task_resource(w.task)) for w in (documentation, timed_out)] == [True, False]
+
+
+def test_a_task_is_as_private_as_every_repository_that_it_touches():
+    worlds = [s.writing().opens("web"), s.planning().files("web"), s.watching(), s.scheduled("refine")]
+    worlds[-1].task.home = None
+    assert [repositories_of(task_resource(w.task)) for w in worlds] == [{"api", "web"}, {"api", "web"}, {"api"}, set()]
