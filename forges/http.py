@@ -167,7 +167,7 @@ def decoded(reply: httpx.Response) -> Json:
         raise Unavailable(f"{_call(reply)} answered with something other than JSON") from error
 
 
-def stamp(moment: datetime) -> str:
+def iso_time(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 

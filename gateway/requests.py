@@ -15,7 +15,7 @@ T = TypeVar("T")
 MEGABYTE = 2**20
 
 
-def run_token(request: Request) -> str:
+def bearer_token(request: Request) -> str:
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "basic":
         return value.strip() or request.headers.get("x-api-key", "")
@@ -48,5 +48,5 @@ def parsed(body: bytes, shape: TypeAdapter[T], reason: str) -> T:
 
 
 def require_bearer(request: Request, secret: str | None, which: str) -> None:
-    if not secret or not hmac.compare_digest(run_token(request).encode(), secret.encode()):
+    if not secret or not hmac.compare_digest(bearer_token(request).encode(), secret.encode()):
         raise Refusal(401, "bad-token", f"Send the {which} token as a bearer token.")

@@ -8,7 +8,7 @@ from cachetools import TTLCache
 from fastapi import APIRouter, Request
 from pydantic import TypeAdapter
 
-from gateway.requests import body_of, parsed, run_token
+from gateway.requests import bearer_token, body_of, parsed
 from gateway.sessions import Session, Sessions
 from gateway.tools.reads import clone_url, fresh_bundle
 from gateway.transcripts import Line, Transcripts
@@ -34,7 +34,7 @@ def router(sessions: Sessions, transcripts: Transcripts) -> APIRouter:
 
     @routes.get("/brief")
     async def brief(request: Request) -> Brief:
-        session = await sessions.open(run_token(request))
+        session = await sessions.open(bearer_token(request))
         guides = asyncio.gather(*(guides_of(session, repo) for repo in briefing.repositories(session.task)))
         (bundle, readings, shown), by_repo = await asyncio.gather(fresh_bundle(session), guides)
         await session.send(shown)  # Before the reply, since no runtime starts without it.
@@ -50,18 +50,18 @@ def router(sessions: Sessions, transcripts: Transcripts) -> APIRouter:
 
     @routes.get("/alive", status_code=204)
     async def alive(request: Request) -> None:
-        await sessions.open(run_token(request))
+        await sessions.open(bearer_token(request))
 
     @routes.post("/transcript", status_code=204)
     async def transcript(request: Request) -> None:
-        session = await sessions.open(run_token(request), fresh=False, lingering=True)
+        session = await sessions.open(bearer_token(request), fresh=False, lingering=True)
         lines = [parsed(line, _LINE, "bad-transcript") for line in (await body_of(request, 2)).splitlines() if line]
         masked = [line.model_copy(update={"text": session.mask(line.text, session.token)}) for line in lines]
         await asyncio.to_thread(transcripts.append, session.run, masked)
 
     @routes.post("/charge", status_code=204)
     async def charge(request: Request) -> None:
-        session = await sessions.open(run_token(request), lingering=True)
+        session = await sessions.open(bearer_token(request), lingering=True)
         reported = parsed(await body_of(request, 1), _CHARGE, "bad-charge")
         if any(amount < 0 for amount in dict(reported.spend).values()):
             raise Refusal(422, "bad-charge", "Spend cannot be negative.")

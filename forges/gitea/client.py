@@ -13,7 +13,7 @@ from forges.base import StateFilter
 from forges.errors import Unavailable
 from forges.gitea.conflicts import obstacle
 from forges.gitea.threads import review_comments
-from forges.http import Http, Json, Pool, complaint, personal_token, stamp
+from forges.http import Http, Json, Pool, complaint, iso_time, personal_token
 from forges.hub import HubForge, commit, item_fields, plain_comment
 from forges.merging import DRAFT, blocked, changes_requested, needs_review, require_in_time, settled
 from forges.rest import Location, Result, segment, unless_gone
@@ -70,7 +70,7 @@ class Gitea(HubForge):
         return list(await unless_gone(self.every("/pulls", state="open", base_branch=base, sort="oldest"), []))
 
     async def updated_since(self, since: datetime) -> tuple[list[Json], datetime]:
-        return await self.dated("/issues", state="all", since=stamp(since))
+        return await self.dated("/issues", state="all", since=iso_time(since))
 
     async def comments(self, ref: Ref) -> list[Comment]:
         reviews = review_comments(self, ref.number) if ref.is_mr else asyncio.sleep(0, [])

@@ -11,7 +11,7 @@ from forges.github import ci, merging
 from forges.github.api import GitHubApi
 from forges.github.app import Installation
 from forges.github.threads import thread
-from forges.http import Json, complaint, stamp
+from forges.http import Json, complaint, iso_time
 from forges.hub import INLINE, commit, item_fields, plain_comment
 from forges.merging import DRAFT
 from forges.rest import segment, unless_gone
@@ -66,12 +66,12 @@ class GitHub(GitHubApi):
         # The same address all hour, so that a sweep which finds nothing is a 304 and costs no quota.
         items, now = await self.dated(
             "/issues",
-            lambda item: item["updated_at"] < stamp(since),
+            lambda item: item["updated_at"] < iso_time(since),
             state="all",
             sort="updated",
-            since=stamp(since.replace(minute=0, second=0)),
+            since=iso_time(since.replace(minute=0, second=0)),
         )
-        return [item for item in items if item["updated_at"] >= stamp(since)], now
+        return [item for item in items if item["updated_at"] >= iso_time(since)], now
 
     async def comments(self, ref: Ref) -> list[Comment]:
         return await thread(self, ref.number)

@@ -9,7 +9,7 @@ from forges.base import GitRemote, StateFilter
 from forges.errors import Denied, Gone, Invalid, Unavailable
 from forges.gitlab import ci, threads
 from forges.gitlab.api import GitLabApi, item_fields, item_path
-from forges.http import Json, complaint, decoded, stamp
+from forges.http import Json, complaint, decoded, iso_time
 from forges.merging import DRAFT, UNRESOLVED, blocked, changes_requested, needs_review, require_in_time, settled
 from forges.rest import segment, unless_gone
 from rules.facts import (
@@ -89,7 +89,7 @@ class GitLab(GitLabApi):
         return Census(last_issue=last_issue, last_mr=last_mr, open_heads=heads, now=now)
 
     async def changes(self, since: datetime) -> Changes:
-        issues, mrs, now = await self._both(updated_after=stamp(since - UNTOUCHED))
+        issues, mrs, now = await self._both(updated_after=iso_time(since - UNTOUCHED))
         changed = {self.ref(item["iid"]): item["updated_at"] for item in issues}
         changed |= {self.ref(item["iid"], is_mr=True): item["updated_at"] for item in mrs}
         latest = {ref: min(now, datetime.fromisoformat(at) + UNTOUCHED) for ref, at in changed.items()}

@@ -21,7 +21,7 @@ from forges.git import GitFailed
 from gateway.relays.exchange import Relayed, Slots
 from gateway.relays.mirror import Mirror
 from gateway.relays.push import HOOKS, hook_pipes
-from gateway.requests import limited_body, run_token
+from gateway.requests import bearer_token, limited_body
 from gateway.sessions import Session, Sessions
 from rules import push
 from rules.replies import Refusal
@@ -63,7 +63,7 @@ def router(sessions: Sessions, settings: Settings) -> APIRouter:
     @routes.api_route("/{path:path}", methods=["GET", "POST"])
     async def relay(repo: str, path: str, request: Request) -> Response:
         try:
-            session = await sessions.open(run_token(request))
+            session = await sessions.open(bearer_token(request))
             await session.check_readable(repo)
             async with AsyncExitStack() as cleanup:
                 cleanup.enter_context(slots.take(session.run))

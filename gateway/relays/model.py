@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from config.settings import Settings
 from gateway.relays.exchange import Relayed, Slots
 from gateway.relays.meter import Meter
-from gateway.requests import limited_body, run_token
+from gateway.requests import bearer_token, limited_body
 from gateway.sessions import Session, Sessions
 from rules.replies import Refusal
 
@@ -52,7 +52,7 @@ def router(sessions: Sessions, settings: Settings) -> APIRouter:
     @routes.api_route("/{path:path}", methods=["GET", "POST"])
     async def relay(path: str, request: Request) -> Response:
         try:
-            session = await sessions.open(run_token(request), fresh=False)
+            session = await sessions.open(bearer_token(request), fresh=False)
             if request.method != "POST" or path not in (MESSAGES, COUNT_TOKENS):
                 raise Refusal(404, "not-relayed", f"Only POST /{MESSAGES} and /{COUNT_TOKENS} are served.")
             session.check_budget()

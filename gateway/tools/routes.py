@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from crds.vocabulary import AgentKind
 from gateway.errors import respond
-from gateway.requests import MEGABYTE, body_of, parsed, run_token
+from gateway.requests import MEGABYTE, bearer_token, body_of, parsed
 from gateway.sessions import Session, Sessions
 from gateway.tools.serving import serve
 from rules.replies import Refusal
@@ -88,12 +88,12 @@ def router(sessions: Sessions) -> APIRouter:
 
     @routes.post("/mcp")
     async def mcp(request: Request) -> Response:
-        session = request.state.session = await sessions.open(run_token(request))
+        session = request.state.session = await sessions.open(bearer_token(request))
         return _Answer(session, manager.handle_request)
 
     @routes.post("/agent/{tool}")
     async def plain(tool: str, request: Request) -> Response:
-        session = await sessions.open(run_token(request))
+        session = await sessions.open(bearer_token(request))
         given = parsed(await body_of(request, MAX_CALL_MB) or b"{}", _OBJECT, "invalid-arguments")
         try:
             return _Answer(session, JSONResponse(to_jsonable_python(await serve(session, tool, given))))

@@ -16,7 +16,7 @@ from rules.text import cut
 MAX_GUIDE = 30_000
 GUIDE_FILES = ("CLAUDE.md", "AGENTS.md")
 
-# Only words that an operator or tatara wrote are put into these. All other text reaches the agent through the bundle.
+# These take an operator's words, and the guides on the default branch. All other text goes through the bundle.
 _ASSIGNMENTS = Environment(
     loader=PackageLoader("rules.render", "assignments"),
     undefined=StrictUndefined,
