@@ -5,6 +5,12 @@ from unittest.mock import AsyncMock, patch
 
 from rules.exits import Exit
 from rules.gates.ci import Ci
+from rules.task.sightings import without_text
+
+
+def _as_if_open(item):
+    return without_text(item if item.ref.is_mr else item.model_copy(update={"state": "open"}))
+
 
 BREAKS = {
     "approval": {"rules.policy.Policy.is_maintainer": lambda policy, repo, login: not policy.is_bot(login)},
@@ -12,7 +18,7 @@ BREAKS = {
     "ci": {"rules.gates.ci.fold": lambda sha, *_, **__: Ci(sha=sha, state="green", exhaustive=True)},
     "duplicate": {"rules.markers.already_written": lambda *_: None},
     "answer": {"rules.task.state.TaskState.unread_from_maintainers": lambda *_: []},
-    "close": {"rules.task.state.TaskState.live_issues": property(lambda task: task.issues)},
+    "close": {"rules.task.sightings.without_text": _as_if_open},
     "stuck": {"rules.task.delivering.advance": lambda step: None},
     "process": {
         "activities.runners.local.LocalRunner.stop": AsyncMock(return_value=Exit(cause="exited")),

@@ -674,7 +674,8 @@ spec:
                     items:
                       type: string
                   settleSeconds:
-                    description: 'When all checks decide, how long a new commit waits for slow ones to report. Default: 30.'
+                    description: 'How long a new commit waits for slow checks to report, unless the deciding ones are named
+                      with no wildcard. Default: 30.'
                     type: number
                     minimum: 0
                   retries:
