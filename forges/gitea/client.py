@@ -39,6 +39,8 @@ RESULTS: dict[str, Result] = {
     "error": "failed",
     "warning": "failed",
 }
+# The last two are git's words for a merge that lost a race for the base branch.
+_PASSING = re.compile("try again later|out of date|status checks|cannot lock ref|failed to update ref", re.IGNORECASE)
 
 
 class Gitea(HubForge):
@@ -191,7 +193,7 @@ class Gitea(HubForge):
             return result
         if reply.status_code == 409 and not said:  # The body is git's own report.
             return MergeResult(outcome="conflict")
-        if re.search("try again later|out of date|status checks", said, re.IGNORECASE):
+        if _PASSING.search(said):
             return MergeResult(outcome="try-later", detail=said)
         if "behind the base" in said:
             return MergeResult(outcome="behind", detail=said)

@@ -1,5 +1,7 @@
 """Gitea's own habits, against the real server."""
 
+import asyncio
+
 import pytest
 
 from forges.errors import Unavailable
@@ -55,6 +57,12 @@ async def test_the_repositorys_own_merge_style_is_used(people, forge):
     assert (await forge.commits(None, 1, 1))[0].sha == first.head_sha
     await checked(forge, second)
     assert (await merged(forge, second)).outcome == "behind"
+
+
+async def test_merges_that_race_for_the_base_branch_all_get_there(people, forge):
+    mrs = [await checked(forge, await propose(people, forge)) for _ in range(4)]
+    results = await asyncio.gather(*(merged(forge, mr) for mr in mrs))
+    assert [(result.outcome, result.detail) for result in results] == [("merged", "")] * 4
 
 
 async def test_a_forbidden_method_needs_a_person(people, forge):
