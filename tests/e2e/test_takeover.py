@@ -5,6 +5,7 @@ import pytest
 from tests.e2e.installation import eventually
 from tests.e2e.team import name_of
 from tests.forges.people import OUTSIDER, WRITER
+from tests.forges.support import NO_HURRY
 
 ADOPTING = {"upgradePolicy": {"adoptBranchPrefix": "renovate/", "upgradeEngineLogins": [WRITER]}}
 
@@ -58,7 +59,9 @@ def test_a_forks_main_is_reviewed_for_some_rounds_and_never_written_to(new_team)
     team.wait(task, state="awaiting-review", parkReason="awaiting-human", runs=3)
     assert team.forge("file", "idea.txt") is None
 
-    eventually(lambda: team.forge("merge", mr.number, third, None).outcome == "merged", "Gitea lets it be merged")
+    eventually(
+        lambda: team.forge("merge", mr.number, third, None, NO_HURRY).outcome == "merged", "Gitea lets it be merged"
+    )
     people.comment(mr, "Thank you.")
     team.wait(task, state="done", stateReason="mr-merged-externally")
 

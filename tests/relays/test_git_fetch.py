@@ -9,9 +9,10 @@ import pytest
 from fastapi import FastAPI, Request, Response
 from structlog.testing import capture_logs
 
+from forges import git as forge_git
 from forges.base import GitRemote
 from forges.errors import Unavailable
-from gateway.relays import git, process
+from gateway.relays import git
 from gateway.relays.mirror import Mirror
 from tests.relays.standins import TOKEN, serving, until
 
@@ -163,9 +164,9 @@ def test_a_clone_that_is_abandoned_leaves_no_process(world):
 
 
 async def test_git_that_takes_too_long_or_prints_too_much_is_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr(process, "MAX_OUTPUT_BYTES", 1000)
-    runaway = process.Git(tmp_path, {"alias.hang": "!tail -f /dev/null", "alias.babble": "!yes"})
-    with pytest.raises(process.GitFailed, match="took more than"):
+    monkeypatch.setattr(forge_git, "MAX_OUTPUT_BYTES", 1000)
+    runaway = forge_git.Git(tmp_path, {"alias.hang": "!tail -f /dev/null", "alias.babble": "!yes"})
+    with pytest.raises(forge_git.GitFailed, match="took more than"):
         await runaway("hang", seconds=0.05)
-    with pytest.raises(process.GitFailed, match="printed more than"):
+    with pytest.raises(forge_git.GitFailed, match="printed more than"):
         await runaway("babble")
