@@ -39,6 +39,7 @@ class Git:
         config = {
             "remote.forge.url": remote.url,
             "http.extraHeader": f"Authorization: {remote.authorization}",
+            "http.followRedirects": "false",  # Git would take the header along to any host.
             "http.lowSpeedLimit": "1",
             "http.lowSpeedTime": "120",
         }
@@ -74,6 +75,15 @@ class Git:
             message = errors.replace(self.secret, "***") if self.secret else errors
             raise GitFailed(" ".join(message.split())[-1500:], status, output)
         return output
+
+    async def merge_bases(self, one: str, other: str) -> list[str]:
+        """The newest commits that both hold. There are none if the histories are unrelated."""
+        try:
+            return (await self("merge-base", "--all", one, other)).split()
+        except GitFailed as failure:
+            if failure.status != 1:
+                raise
+            return []
 
     def _environment(self) -> dict[str, str]:
         env = {ours: os.environ[theirs] for theirs, ours in _TRUST.items() if theirs in os.environ}

@@ -23,20 +23,11 @@ async def obstacle(remote: GitRemote, base: str, head: str) -> Mergeability:
             await git("init", "--bare", "--template=", f"--object-format={'sha256' if len(head) == 64 else 'sha1'}")
             # Commits only. The merge then fetches just the trees and files that it has to compare.
             await git("fetch", "--no-tags", "--filter=tree:0", "--", "forge", base, head, seconds=FETCH_SECONDS)
-            if not await _related(git, base, head) or await _conflict(git, base, head):
+            if not await git.merge_bases(base, head) or await _conflict(git, base, head):
                 return Mergeability.CONFLICT
             return Mergeability.BEHIND if await _changed_and_renamed(git, base, head) else Mergeability.UNKNOWN
         except GitFailed as failure:
             raise Unavailable(f"git could not compare the branches: {failure}") from None
-
-
-async def _related(git: Git, base: str, head: str) -> bool:
-    try:
-        return bool(await git("merge-base", base, head))
-    except GitFailed as failure:
-        if failure.status != 1:
-            raise
-        return False
 
 
 async def _conflict(git: Git, base: str, head: str) -> bool:

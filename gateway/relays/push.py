@@ -114,13 +114,7 @@ async def _history(git: Git, old: str | None, new: str, base_branch: str) -> His
 
 async def _proposed(git: Git, tip: str, base: str) -> frozenset[Edit]:
     """How a commit differs from each of the newest commits that it shares with the base, or from nothing."""
-    try:
-        shared = await git("merge-base", "--all", tip, base)
-    except GitFailed as failure:
-        if failure.status != 1:
-            raise
-        shared = ""
-    starts = (shared or await git("hash-object", "-t", "tree", "--stdin")).split()
+    starts = await git.merge_bases(tip, base) or (await git("hash-object", "-t", "tree", "--stdin")).split()
     return _edits("".join([await git("diff-tree", *_RAW, start, tip) for start in starts]))
 
 

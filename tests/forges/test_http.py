@@ -16,7 +16,9 @@ from hypothesis import strategies as st
 from prometheus_client import REGISTRY
 
 from forges import http
+from forges.base import GitRemote
 from forges.errors import BadPayload, BadSignature, Denied, Invalid, Unavailable
+from forges.git import Git, GitFailed
 from forges.registry import parse_webhook
 from forges.reviews import BODY_LIMIT, with_findings
 from forges.setup import guess_provider
@@ -89,6 +91,19 @@ async def test_a_redirected_write_stays_a_write_and_the_token_stays_home():
             assert (await send(url, ("POST", "/old")))[0] == "POST"
             with pytest.raises(Denied, match="redirects"):
                 await send(url, ("GET", "/away"))
+    assert strangers == []
+
+
+async def test_git_takes_the_token_to_no_other_host(tmp_path):
+    strangers = []
+    with (
+        serving(lambda request: strangers.append(request) or Reply()) as elsewhere,
+        serving(lambda r: refusal(301, "", Location=f"{elsewhere}{r.path}?service=git-upload-pack")) as url,
+    ):
+        git = Git(tmp_path).signed_in(GitRemote(url=f"{url}/api.git", authorization="Basic the-token"))
+        await git("init", "--bare")
+        with pytest.raises(GitFailed, match="301"):
+            await git("ls-remote", "forge")
     assert strangers == []
 
 
