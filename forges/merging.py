@@ -1,4 +1,4 @@
-"""How a merge that did not happen is put into words."""
+"""What all forges share about a merge: when it is too late to send, and the words for one that did not happen."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime

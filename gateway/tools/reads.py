@@ -80,11 +80,10 @@ async def repo_list(session: Session, _: a.NoArguments) -> Json:
 
 
 async def task_list(session: Session, _: a.NoArguments) -> Json:
-    home = session.task.home
-    readable = set(await session.readable(home))
     found = session.workflows.tasks(tasks_query(RUNNING, Project=session.project), MAX_TASKS_LISTED)
     tasks = [standing.memo.task async for standing in found]
-    if home:  # A Task with no repository, such as an incident, may be about any.
+    if home := session.task.home:  # A Task with no repository, such as an incident, may be about any.
+        readable = set(await session.readable(home))
         tasks = [task for task in tasks if (repos := repositories_of(task)) and repos <= readable]
     return {"items": [task.model_dump(mode="json", exclude_defaults=True) for task in tasks]}
 

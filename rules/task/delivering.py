@@ -39,7 +39,7 @@ def advance(step: Step) -> None:
 
 def _drop_unpostable_reviews(step: Step) -> None:
     """A forge turns a review down when its commit was pushed away. That needs a new review; all else, a person."""
-    if step.task.reading or step.task.need:
+    if step.task.awaits_news:
         return
     for mr in step.task.open_mrs:
         if (review := mr.review) and review.turned_down is not None:
@@ -49,7 +49,7 @@ def _drop_unpostable_reviews(step: Step) -> None:
 
 
 def _leave_review(step: Step) -> None:
-    if not step.task.holds_branch and (step.task.need or step.task.reading):
+    if not step.task.holds_branch and step.task.awaits_news:
         return  # The head that was approved may be one that a person has just pushed over.
     ruling = merge.rule(step.task, step.policy)
     if isinstance(ruling, merge.Rework):
@@ -72,7 +72,7 @@ def _carry_out(step: Step, ruling: merge.Ruling) -> None:
             _carry_out(step, merge.rule(task, step.policy))
         case merge.AllDone():
             _close_issues(step)
-        case _ if task.reading or task.need:
+        case _ if task.awaits_news:
             # Every other ruling acts on the world, so it waits for news that is already on its way.
             _overdue(step, ParkReason.MERGE_TIMEOUT, "the forge to answer")
         case merge.ReviewAgain():
@@ -146,7 +146,7 @@ def poll_while_parked(step: Step) -> None:
 def _poll(step: Step, seconds: float, no_later_than: datetime | None = None) -> None:
     """A CI result changes no timestamp that the sweep could see."""
     task = step.task
-    if task.reading or task.need:
+    if task.awaits_news:
         return
     task.poll_at = task.poll_at or step.after(min(seconds, step.policy.sweep_seconds))
     mr = merge.focus(task)

@@ -274,6 +274,11 @@ class TaskState(Record):
         return KINDS[self.origin].author if self.state in writing else None
 
     @property
+    def awaits_news(self) -> bool:
+        """A reading of the forge is due or under way."""
+        return self.reading or bool(self.need)
+
+    @property
     def holds_branch(self) -> bool:
         return all(mr.ours for mr in self.open_mrs)
 

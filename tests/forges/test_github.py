@@ -249,6 +249,8 @@ async def test_the_merge_queue(people, forge):
     people.state.settings["rules"] = {"main": [{"type": "merge_queue"}]}
     mr = await propose(people, forge)
     number = mr.ref.number
+    with pytest.raises(Unavailable, match="not sent"):
+        await forge.merge(number, mr.head_sha, None, now())
     assert (await forge.merge(number, SHA, None, NO_HURRY)).outcome == "head-moved"
     for _ in range(2):
         assert (await forge.merge(number, mr.head_sha, "squash", NO_HURRY)).outcome == "queued"
