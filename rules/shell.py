@@ -26,7 +26,6 @@ class Job(Fact):
     lane: str
     key: str
     summary: str
-    local: bool = False
     once: bool = False
     """It is not safe to repeat, so it is never retried."""
     attempts: int = 0

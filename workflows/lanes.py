@@ -27,7 +27,8 @@ def has_long_history() -> bool:
     return workflow.info().get_current_history_length() > SHORT_HISTORY
 
 
-async def locally(activity: str, project: str, argument: object, summary: str, returns: type | None = None) -> Any:
+async def locally(activity: str, project: str, argument: object, summary: str, returns: type) -> Any:
+    """For decisions only. It runs before its step is on record, so a crash could disown anything that it did."""
     return await workflow.execute_local_activity(
         activity,
         args=[project, argument],
@@ -40,8 +41,6 @@ async def locally(activity: str, project: str, argument: object, summary: str, r
 
 
 async def perform(project: str, job: Job) -> Any:
-    if job.local:
-        return await locally(job.activity, project, job.argument, job.summary)
     return await workflow.execute_activity(
         job.activity,
         args=[project, job.argument],

@@ -107,7 +107,7 @@ class ProjectWorkflow:
         letters = []
         for want in admissions.granted:
             self.granted[want.key], self.changed = want.ticket, True
-            letters.append(self._grant(want))
+            letters.append(self._tell(want, Admitted(ticket=want.ticket, run=want.run)))
         # On an ordinary day, the rest of a long queue has nothing to hear.
         for want in waiting if admissions.overspent != "nobody" or self.held_back else ():
             held_back = is_held_back(want, admissions.overspent)
@@ -115,9 +115,6 @@ class ProjectWorkflow:
                 self.held_back[want.key], self.changed = want.ticket if held_back else 0, True
                 letters.append(self._tell(want, Overspent(held_back=held_back)))
         await asyncio.gather(*letters)
-
-    async def _grant(self, want: Want) -> None:
-        await self._tell(want, Admitted(ticket=want.ticket, run=want.run))
 
     async def _tell(self, want: Want, event: Event) -> None:
         with suppress(FailureError):
@@ -130,10 +127,7 @@ class ProjectWorkflow:
         while True:
             await workflow.wait_condition(lambda: bool(self.demands))
             await workflow.sleep(AUDIT_EVERY, summary="Until slot holders are checked")
-            holding = list(self._wants(holding=True))
-            # A Task asks before its own step is on record. If that step is made again, the grant came too early.
-            await asyncio.gather(*(self._grant(want) for want in holding if not want.running))
-            holders = {want.key for want in holding}
+            holders = {want.key for want in self._wants(holding=True)}
             if suspects := [demand for key, demand in self.demands.items() if demand.open or key in holders]:
                 argument = Audit(demands=suspects).model_dump(mode="json")
                 self.lanes.add(Job(activity="Audit", argument=argument, lane="audit", key="", summary="Check slots"))

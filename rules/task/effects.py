@@ -232,21 +232,21 @@ class UpdateResources(Publish):
 
 
 class AskForSlot(Publish):
-    lane, doing, options = "queue", "Tell the Project", {"local": True}
+    lane, doing = "queue", "Tell the Project"
     demand: Demand
 
 
 class Claim(Publish):
     """What a Task owns beyond the item that it is named for, so that events find it."""
 
-    lane, doing, options = "routing", "Tell {repo} what this Task owns", {"local": True}
+    lane, doing = "routing", "Tell {repo} what this Task owns"
     repo: str
     task: str
     keys: list[str]
 
 
 class Reroute(Effect):
-    lane, doing, options = "routing", "Pass on an event that came after the end", {"local": True}
+    lane, doing = "routing", "Pass on an event that came after the end"
     hint: Hint
 
     @property

@@ -116,18 +116,3 @@ def test_terminated_workflows_start_again_with_no_news_from_the_forge(team):
         lambda: all(team.describe(name).close_time is None for name in workflows), seconds=REVIVE_SECONDS + PATIENCE
     )
     team.run("implement", team.task_of(team.people.open_issue()))
-
-
-def test_a_grant_that_came_before_its_task_was_ready_is_sent_again(team):
-    issue, task, _ = team.asked()
-    team.wait(task, timeline=lambda moments: "ended" in moments[-1]["text"])
-    project = names.project_workflow(team.name)
-    # What a step leaves behind if it is lost after asking for a slot.
-    run = {"project": team.name, "task": task, "incarnation": 1, "number": 2, "kind": "implement"}
-    want = {"ticket": 2, "run": run, "since": "2030-01-01T00:00:00Z", "priority": 1}
-    want |= {"in_flight": True, "for_strangers": False, "running": False}
-    team.signal(project, "demand", {"task": task, "incarnation": 1, "serial": 2, "open": True, "want": want})
-    eventually(lambda: team.workflow(project, lambda handle: handle.query("queue"))["running"], "the slot is granted")
-    eventually(lambda: team.is_idle(project) and team.is_idle(task), "the Task has passed the grant over")
-    team.people.comment(issue, "Yes.")
-    team.run("implement", task)
