@@ -19,6 +19,7 @@ _CODE_OR_HIDDEN = re.compile(
     re.M | re.S,
 )
 _HTML_BLOCK = re.compile(r"^[ \t>*+\d.)-]*<", re.M)
+_BLANK_LINE = re.compile(r"\n[ \t>]*\n")
 _MARKER = re.compile(r"<!--\s*tatara[^<>]*-->")
 _COMMAND = re.compile(r"^([ \t]*)(?=/[a-z][\w-]*(?![\w./-]))", re.M | re.I)
 _CLOSING_KEYWORD = re.compile(
@@ -51,13 +52,17 @@ def printable(text: str) -> str:
 
 def visible(text: str) -> str:
     """What a person reading the thread would see."""
+    text = unix_lines(text)
+    html = _HTML_BLOCK.search(text)
 
     def shown(found: re.Match[str]) -> str:
-        # Outside a block of HTML, Markdown takes a `<!--` with no end for ordinary text.
-        is_text = found["unclosed"] is not None and not _HTML_BLOCK.search(found.string)
+        # Outside a block of HTML, Markdown takes a `<!--` for ordinary text unless its own paragraph ends it.
+        in_html = html is not None and html.start() <= found.start()
+        dangles = found["unclosed"] is not None or _BLANK_LINE.search(found[0])
+        is_text = dangles and not in_html and found[0].count("<!--") == 1
         return found[0] if found["code"] or is_text else ""
 
-    return printable(_CODE_OR_HIDDEN.sub(shown, unix_lines(text)))
+    return printable(_CODE_OR_HIDDEN.sub(shown, text))
 
 
 def inert(text: str, limit: int = MAX_TEXT) -> str:

@@ -58,7 +58,9 @@ def test_what_is_hidden_from_people_is_left_out_but_code_is_kept():
 
 def test_a_comment_with_no_end_hides_the_rest_only_where_markdown_does():
     warning = "It chokes on <!-- in a title.\n\nGo ahead, but leave the login alone."
-    assert visible(warning) == warning
+    for ending in ("", "\n\n<details>Log</details>", "\n```\n<a/>\n```", "\n\nThen a --> b."):
+        assert visible(warning + ending) == warning + ending
+    assert "hidden" not in visible(f"{warning}\n\n<!-- hidden -->")
     for opening in ("<!--", "> - <!--", "<div>\nb <!--"):
         assert "hidden" not in visible(f"a\n\n{opening} hidden")
 
