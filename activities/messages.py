@@ -2,21 +2,30 @@
 
 import asyncio
 
+from temporalio import activity
+
 from activities.scope import Scope
 from activities.workflows import RUNNING, tasks_query
 from forges.errors import Invalid
 from rules.facts import Fact
 from rules.task import effects, events
+from rules.text import digest
 
 ANNOUNCED_AT_ONCE = 20
 
 
+def _message_id() -> str:
+    """The same for every attempt of one activity."""
+    info = activity.info()
+    return digest(info.workflow_run_id, info.activity_id)
+
+
 async def ask_for_slot(scope: Scope, effect: effects.AskForSlot) -> None:
-    await scope.workflows.tell_project(scope.project, "demand", effect.demand)
+    await scope.workflows.tell_project(scope.project, "demand", effect.demand, _message_id())
 
 
 async def claim(scope: Scope, effect: effects.Claim) -> None:
-    await scope.workflows.tell_repository(scope.project, effect.repo, "claim", effect)
+    await scope.workflows.tell_repository(scope.project, effect.repo, "claim", effect, _message_id())
 
 
 async def reroute(scope: Scope, effect: effects.Reroute) -> None:

@@ -39,7 +39,6 @@ class Demand(Fact):
 
     task: str
     incarnation: int
-    serial: int
     open: bool
     """It counts against `maxOpenTasks`."""
     want: Want | None
@@ -70,6 +69,7 @@ class ProjectMemory(Fact):
     granted: dict[str, int] = {}
     held_back: dict[str, int] = {}
     expenses: list[Expense] = []
+    receipts: list[str] = []
     fingerprint: str = ""
     has_news: bool = True
     """Its Tasks have yet to hear of the configuration, or that this workflow has begun afresh."""

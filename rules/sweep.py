@@ -55,6 +55,7 @@ class RepositoryMemory(Fact):
     """The Task that has claimed each item or commit."""
     hints: list[Hint] = []
     jobs: list[Job] = []
+    receipts: list[str] = []
 
 
 def advance(watch: Watch, changes: Changes) -> tuple[Watch, list[Ref]]:

@@ -100,9 +100,7 @@ class Cluster:
         shown = SHOWN_AFTER_DONE if last.status.state is State.DONE else SHOWN_AFTER_ANY_OTHER_END
         if now - (standing.closed_at or now) > shown:
             return []
-        return projections(
-            last, Demand(task=task, incarnation=standing.memo.incarnation, serial=0, open=False, want=None)
-        )
+        return projections(last, Demand(task=task, incarnation=standing.memo.incarnation, open=False, want=None))
 
     async def _show(self, task: str, resources: list[Resource]) -> None:
         try:

@@ -14,6 +14,7 @@ from rules.runs import total
 from rules.shell import Failure, Job
 from rules.task.events import Admitted, Event, Overspent
 from workflows.lanes import SIGNALS_AT_ONCE, Lanes, has_long_history, locally
+from workflows.receipts import Receipts
 
 AUDIT_EVERY = timedelta(seconds=30)
 BOOKS_KEPT = timedelta(days=92)
@@ -31,6 +32,7 @@ class ProjectWorkflow:
         self.granted, self.held_back = dict(memory.granted), dict(memory.held_back)
         self.books = {expense.key: expense for expense in memory.expenses}
         self.lanes = Lanes(memory.project, [ANNOUNCE] if memory.has_news else [], self._finished)
+        self.receipts = Receipts(memory.receipts)
         self.changed, self.audited = True, False
 
     @workflow.run
@@ -46,9 +48,8 @@ class ProjectWorkflow:
         workflow.continue_as_new(self._memory())
 
     @workflow.signal
-    def demand(self, demand: Demand) -> None:
-        known = self.demands.get(demand.key)
-        if known and known.serial > demand.serial:
+    def demand(self, demand: Demand, message_id: str) -> None:
+        if not self.receipts.is_new(message_id):
             return
         self.demands[demand.key], self.changed = demand, True
         if not demand.open and not demand.want:
@@ -145,6 +146,7 @@ class ProjectWorkflow:
             granted=self.granted,
             held_back=self.held_back,
             expenses=[expense for expense in self.books.values() if expense.day >= oldest],
+            receipts=list(self.receipts.kept),
             fingerprint=self.fingerprint,
             has_news=ANNOUNCE in self.lanes.pending,
         )

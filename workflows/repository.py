@@ -14,6 +14,7 @@ from rules.sweep import RepositoryMemory, Route, Sweep, Swept
 from rules.task.effects import Claim
 from rules.task.events import hint_message
 from workflows.lanes import SIGNALS_AT_ONCE, Lanes, has_long_history
+from workflows.receipts import Receipts
 
 ROUTING_LANES = 8
 # The sweep finds every change in the end, so a hint may be given up for the sake of the others.
@@ -30,6 +31,7 @@ class RepositoryWorkflow:
         self.project, self.repo, self.watch = memory.project, memory.repo, memory.watch
         self.hints, self.owners = list(memory.hints), dict(memory.owners)
         self.lanes = Lanes(memory.project, memory.jobs, self._finished)
+        self.receipts = Receipts(memory.receipts)
         self.sweep_due, self.sweeping = True, False
         self.timer: asyncio.Task[None] | None = None
 
@@ -43,18 +45,17 @@ class RepositoryWorkflow:
                 await asyncio.gather(*map(self._deliver, hints))
             self.lanes.start()
             await workflow.wait_condition(self._has_work)
-        jobs = [job for job in self.lanes.pending if job.activity != SWEEP][:MOST_CARRIED]
-        carried = {"watch": self.watch, "hints": self.hints[:MOST_CARRIED], "owners": self.owners, "jobs": jobs}
-        workflow.continue_as_new(memory.model_copy(update=carried))
+        workflow.continue_as_new(self._memory())
 
     @workflow.signal
     def hint(self, hint: Hint) -> None:
         self.hints.append(hint)
 
     @workflow.signal
-    def claim(self, claim: Claim) -> None:
-        self._release(claim.task)
-        self.owners |= dict.fromkeys(claim.keys, claim.task)
+    def claim(self, claim: Claim, message_id: str) -> None:
+        if self.receipts.is_new(message_id):
+            self._release(claim.task)
+            self.owners |= dict.fromkeys(claim.keys, claim.task)
 
     @workflow.signal
     def configured(self) -> None:
@@ -119,3 +120,14 @@ class RepositoryWorkflow:
             swept = Swept.model_validate(result) if result else Swept(watch=self.watch, next_in=30)
             self.watch, self.sweeping = swept.watch, False
             self.timer = asyncio.create_task(rest(swept.next_in)) if swept.next_in else None
+
+    def _memory(self) -> RepositoryMemory:
+        return RepositoryMemory(
+            project=self.project,
+            repo=self.repo,
+            watch=self.watch,
+            owners=self.owners,
+            hints=self.hints[:MOST_CARRIED],
+            jobs=[job for job in self.lanes.pending if job.activity != SWEEP][:MOST_CARRIED],
+            receipts=list(self.receipts.kept),
+        )

@@ -118,7 +118,7 @@ def demand(task: TaskState) -> Demand:
         running=task.run is not None,
     )
     is_open = task.agent_kind is not None and task.state is not State.NEW and task.park is None
-    return Demand(task=task.name, incarnation=task.incarnation, serial=task.tickets, open=is_open, want=want)
+    return Demand(task=task.name, incarnation=task.incarnation, open=is_open, want=want)
 
 
 def _next_run(task: TaskState, ticket: Ticket) -> RunId:

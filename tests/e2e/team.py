@@ -209,7 +209,7 @@ class Team:
         return self.workflow(name, lambda handle: handle.describe())
 
     def signal(self, name, signal, *payload, times=1):
-        self.workflow(name, lambda handle: asyncio.gather(*(handle.signal(signal, *payload) for _ in range(times))))
+        self.workflow(name, lambda to: asyncio.gather(*(to.signal(signal, args=payload) for _ in range(times))))
 
     def is_idle(self, name):
         """It has no job under way, and nothing to decide."""

@@ -16,7 +16,7 @@ from workflows.lanes import SHORT_HISTORY
 LOW_LIMITS = {"limit.historyCount.suggestContinueAsNew": 60, "limit.numPendingSignals.error": 120}
 IDLE_SIGNALS = {
     "Task": ("tick",),
-    "Project": ("demand", {"task": "nobody", "incarnation": 1, "serial": 1, "open": False, "want": None}),
+    "Project": ("demand", {"task": "nobody", "incarnation": 1, "open": False, "want": None}, "idle"),
     "Repository": ("hint", {"repo": "none", "what": "checks", "sha": "0" * 40}),
 }
 
@@ -96,7 +96,7 @@ def test_all_three_workflows_continue_as_new_and_lose_nothing(restless, new_team
 
     # More events at once than a workflow may have signals on their way. Their Task is gone, so its claims lapse.
     commits = [f"{number:040}" for number in range(150)]
-    team.signal(team.repository_workflow, "claim", {"repo": name_of(people), "task": "nobody", "keys": commits})
+    team.signal(team.repository_workflow, "claim", {"repo": name_of(people), "task": "nobody", "keys": commits}, "1")
     team.signal(team.repository_workflow, "configured")
     eventually(lambda: not team.workflow(team.repository_workflow, lambda handle: handle.query("owner", commits[0])))
 

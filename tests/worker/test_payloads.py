@@ -13,7 +13,7 @@ def queue_of(size):
         run = RunId(project="shop", task=task, incarnation=1, number=1, kind="implement")
         flags = {"in_flight": False, "for_strangers": False, "running": False}
         want = Want(ticket=1, run=run, since=datetime.now(UTC), priority=1, **flags)
-        return Demand(task=task, incarnation=1, serial=1, open=False, want=want)
+        return Demand(task=task, incarnation=1, open=False, want=want)
 
     return ProjectMemory(project="shop", demands=[demand(f"api-issue-{number}") for number in range(size)])
 
