@@ -152,7 +152,8 @@ def _all_merged(task: TaskState) -> bool:
 
 
 def _none_open(task: TaskState) -> bool:
-    return bool(task.mrs) and not task.open_mrs
+    """A merge on its way can outrun a person's close, so its answer is awaited first."""
+    return bool(task.mrs) and not (task.open_mrs or task.merging)
 
 
 _ENDINGS: tuple[tuple[Callable[[TaskState], bool], State, StateReason], ...] = (

@@ -31,7 +31,7 @@ class Record:
 
     @property
     def merged_at(self):
-        return max(mr["merged_at"] or "" for mr in self.mrs)
+        return max(mr["merged_at"] or "" for mr in self.mrs) or self.merges[0]["created"]
 
     @property
     def reviewed_at(self):
@@ -87,7 +87,10 @@ def _gates(record):
     for mr in record.mrs:
         if not any(yes <= mr["created_at"] for yes in yeses):
             yield "approval", f"merge request {mr['number']} was opened before a maintainer approved"
-    if len(record.merges) != sum(mr["merged"] for mr in record.mrs):
+    # Gitea finishes a merge that it had begun when a person closed the pull request, and does not mark it merged.
+    marked = sum(mr["merged"] for mr in record.mrs)
+    closed = sum(close["pull_request_url"] != "" for close in record.closes)
+    if not marked <= len(record.merges) <= marked + closed:
         yield "merge", "the default branch and the merge requests disagree on what was merged"
     elif record.merges:
         if not record.reviewed_at:

@@ -193,6 +193,18 @@ def test_an_issue_closed_by_a_merge_that_errored_does_not_reject_the_task():
     assert world.flow().at == "done"
 
 
+def test_a_close_that_a_merge_outran_does_not_reject_the_task():
+    world = about_to_merge(late={effects.Merge}).change(MR, state="closed")
+    world.late = set()
+    assert (world.flow().at, world.told("Delivered")) == ("done", 1)
+
+
+def test_a_close_that_outran_the_merge_rejects_the_task():
+    world = about_to_merge(slow={effects.Merge}).change(MR, state="closed")
+    world.slow = set()
+    assert (world.flow().at, world.forge.merges) == ("rejected", [])
+
+
 def test_an_issue_read_alone_is_not_taken_for_called_off():
     world = s.reviewing()
     world.forge.land(MR)
