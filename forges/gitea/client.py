@@ -178,14 +178,23 @@ class Gitea(HubForge):
         if standing:
             return changes_requested((review["user"] or {}).get("login", "a reviewer") for review in standing)
         style = method or repo["default_merge_style"]
-        if style == "fast-forward-only":  # Gitea would answer 500.
-            pull = await self.get(f"/pulls/{number}")
-            if pull["mergeable"] and pull["state"] == "open" and pull["merge_base"] != pull["base"]["sha"]:
-                return MergeResult(outcome="behind", detail="the repository only merges by fast-forward")
+        if style == "fast-forward-only" and (refusal := await self._no_fast_forward(number, sha)):
+            return refusal
         require_in_time(send_by)
         order = {"Do": style, "head_commit_id": sha}
         reply = await self.send("POST", f"/pulls/{number}/merge", order, expect=(404, 405, 409))
         return MergeResult(outcome="merged") if reply.is_success else await self._refusal(number, sha, reply)
+
+    async def _no_fast_forward(self, number: int, sha: str) -> MergeResult | None:
+        """Asked first, because Gitea answers 500 for a branch that is behind."""
+        pull = await self.get(f"/pulls/{number}")
+        if pull["merge_base"] == pull["base"]["sha"]:
+            return None
+        if result := settled(await self.merge_request(number), sha):
+            return result
+        if not pull["mergeable"]:  # The merge base is out of date until the check ends.
+            return MergeResult(outcome="try-later", detail="the forge is still checking it")
+        return MergeResult(outcome="behind", detail="the repository only merges by fast-forward")
 
     async def _refusal(self, number: int, sha: str, reply: httpx.Response) -> MergeResult:
         mr, said = await self.merge_request(number), complaint(reply)

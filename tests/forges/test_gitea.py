@@ -9,7 +9,7 @@ from forges.gitea.conflicts import obstacle
 from rules.facts import InlineComment, Mergeability
 from tests.forges.fakes.model import git
 from tests.forges.people import BOT, MAINTAINER, OUTSIDER, WRITER
-from tests.forges.support import checked, clock_passes, merged, propose, unique, until
+from tests.forges.support import NO_HURRY, calls, checked, clock_passes, merged, propose, unique, until
 
 LINES = "".join(f"line {n}\n" for n in range(20))
 
@@ -48,15 +48,30 @@ async def test_a_file_renamed_on_the_base_does_not_leave_a_merge_waiting_for_eve
     assert (await merged(forge, mr)).outcome == "behind"
 
 
-async def test_the_repositorys_own_merge_style_is_used(people, forge):
+@pytest.fixture
+def fast_forward_only(people):
     people.api(
         "PATCH", "", has_pull_requests=True, allow_fast_forward_only_merge=True, default_merge_style="fast-forward-only"
     )
-    first, second = await propose(people, forge), await propose(people, forge)
+
+
+async def test_the_repositorys_own_merge_style_is_used(people, forge, fast_forward_only):
+    first, behind, clashing = [await propose(people, forge, files) for files in ({"file": "a"}, None, {"file": "b"})]
     assert (await merged(forge, first)).outcome == "merged"
     assert (await forge.commits(None, 1, 1))[0].sha == first.head_sha
-    await checked(forge, second)
-    assert (await merged(forge, second)).outcome == "behind"
+    assert [(await merged(forge, mr)).outcome for mr in (first, behind, clashing)] == ["merged", "behind", "conflict"]
+
+
+async def test_no_doomed_fast_forward_is_sent_while_gitea_is_checking(people, forge, fast_forward_only):
+    mr = await propose(people, forge)
+    people.push("main", {"other": LINES})
+
+    async def as_if_still_checking(path, get=forge.get):
+        return await get(path) | {"mergeable": False}
+
+    forge.get, refused = as_if_still_checking, calls() - calls("200")
+    assert (await forge.merge(mr.ref.number, mr.head_sha, None, NO_HURRY)).outcome == "try-later"
+    assert calls() - calls("200") == refused
 
 
 async def test_merges_that_race_for_the_base_branch_all_get_there(people, forge):
