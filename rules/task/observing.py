@@ -127,7 +127,8 @@ def _stand_down(step: Step, mr: OwnedMr, sha: str) -> None:
 
 def follow_people(step: Step) -> None:
     task = step.task
-    if task.state not in BEFORE_DEPLOYED:
+    # A merge on its way can outrun a person's close, or close an issue by a keyword, so its answer is awaited.
+    if task.state not in BEFORE_DEPLOYED or (task.merging and not _all_merged(task)):
         return
     for applies, state, reason in _ENDINGS:
         if applies(task):
@@ -138,7 +139,7 @@ def follow_people(step: Step) -> None:
             return
     # Closing an issue withdraws its approval, unless a merge may be what closed it.
     for issue in task.issues:
-        if issue.live.state != "open" and not (task.merged_mrs or task.merging):
+        if issue.live.state != "open" and not task.merged_mrs:
             issue.evidence = None
     if task.state is State.UNDER_IMPLEMENTATION and not task.holds_branch:
         if task.park_reason in (ParkReason.AWAITING_HUMAN, ParkReason.IMPLEMENT_DECLINED, ParkReason.ADMISSION_STARVED):
@@ -152,8 +153,7 @@ def _all_merged(task: TaskState) -> bool:
 
 
 def _none_open(task: TaskState) -> bool:
-    """A merge on its way can outrun a person's close, so its answer is awaited first."""
-    return bool(task.mrs) and not (task.open_mrs or task.merging)
+    return bool(task.mrs) and not task.open_mrs
 
 
 _ENDINGS: tuple[tuple[Callable[[TaskState], bool], State, StateReason], ...] = (
@@ -161,11 +161,6 @@ _ENDINGS: tuple[tuple[Callable[[TaskState], bool], State, StateReason], ...] = (
     (lambda t: _all_merged(t) and t.state is State.MERGED, State.DEPLOYED, StateReason.ALL_MERGED),
     (_all_merged, State.MERGED, StateReason.MERGED_EXTERNALLY),
     (lambda t: _none_open(t) and bool(t.merged_mrs), State.DONE, StateReason.PARTIALLY_MERGED),
-    # A merge on its way may close the issue by a keyword, so its answer is awaited first.
-    (
-        lambda t: t.issues != [] and not (t.live_issues or t.merged_mrs or t.merging),
-        State.REJECTED,
-        StateReason.ISSUE_CLOSED,
-    ),
+    (lambda t: t.issues != [] and not (t.live_issues or t.merged_mrs), State.REJECTED, StateReason.ISSUE_CLOSED),
     (_none_open, State.REJECTED, StateReason.CLOSED_EXTERNALLY),
 )
