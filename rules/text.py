@@ -53,6 +53,8 @@ def printable(text: str) -> str:
 def visible(text: str) -> str:
     """What a person reading the thread would see."""
     text = unix_lines(text)
+    if "<!--" not in text:
+        return printable(text)
     html = _HTML_BLOCK.search(text)
 
     def shown(found: re.Match[str]) -> str:
