@@ -4,10 +4,12 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from temporalio.common import RawValue
 
 from config.programs import program
 from config.servers import Server, free_port
 from rules import names
+from rules.routing import claim_key
 from tests.e2e.installation import eventually, is_running
 from tests.e2e.team import name_of
 from worker.embedded import LOW_LATENCY, answering
@@ -101,20 +103,52 @@ def test_all_three_workflows_continue_as_new_and_lose_nothing(restless, new_team
     eventually(lambda: not team.workflow(team.repository_workflow, lambda handle: handle.query("owner", commits[0])))
 
 
+def outgrow(team, workflow):
+    """Makes the history too long for the next sweep or audit, and waits for the next run."""
+    first = team.describe(workflow)
+    team.signal(workflow, *IDLE_SIGNALS[first.workflow_type], times=SHORT_HISTORY)
+    eventually(lambda: team.describe(workflow).run_id != first.run_id, f"{workflow} continues as new")
+
+
 def test_a_repository_renews_at_a_sweep_long_before_temporal_asks(new_team):
     team = new_team(webhooks=False)
-    first = team.describe(team.repository_workflow).run_id
-    team.signal(team.repository_workflow, *IDLE_SIGNALS["Repository"], times=SHORT_HISTORY)
-    eventually(lambda: team.describe(team.repository_workflow).run_id != first, "it continues as new")
+    outgrow(team, team.repository_workflow)
     team.run("implement", team.task_of(team.people.open_issue()))
 
 
 def test_a_project_renews_at_an_audit_and_keeps_its_queue(new_team):
     team = new_team(project={"maxConcurrentAgents": 1})
-    run, project = team.run("implement", team.task_of(team.people.open_issue())), names.project_workflow(team.name)
-    waiting, first = team.task_of(team.people.open_issue()), team.describe(project).run_id
-    team.signal(project, *IDLE_SIGNALS["Project"], times=SHORT_HISTORY)
-    eventually(lambda: team.describe(project).run_id != first, "it continues as new")
+    run = team.run("implement", team.task_of(team.people.open_issue()))
+    waiting = team.task_of(team.people.open_issue())
+    outgrow(team, names.project_workflow(team.name))
     assert team.status(waiting)["runs"] == 0
     run.finish(action="discuss", reason="Shall I?")
     team.run("implement", waiting)
+
+
+def test_a_late_copy_of_a_message_does_not_undo_a_newer_one_even_in_the_next_run(new_team):
+    team = new_team(webhooks=False)
+    _, task, run = team.approved()
+    run.push(team.people)
+    mr = run.open(team.people)
+    project, repository = names.project_workflow(team.name), team.repository_workflow
+
+    def owner():
+        return team.workflow(repository, lambda handle: handle.query("owner", claim_key(mr)))
+
+    def running():
+        return team.workflow(project, lambda handle: handle.query("queue"))["running"]
+
+    async def last_message(handle):
+        events = [e.workflow_execution_signaled_event_attributes async for e in handle.fetch_history_events()]
+        last = next(event for event in reversed(events) if event.signal_name in ("demand", "claim"))
+        return last.signal_name, *map(RawValue, last.input.payloads)
+
+    eventually(owner, "the merge request is claimed")
+    copies = {name: team.workflow(name, last_message) for name in (project, repository)}
+    team.people.set_open(mr, False)
+    eventually(lambda: team.describe(task).close_time, "the Task ends")
+    for name, copy in copies.items():
+        outgrow(team, name)
+        team.signal(name, *copy)
+    assert (owner(), running()) == (None, 0)

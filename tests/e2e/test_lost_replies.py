@@ -7,11 +7,8 @@ from math import inf
 from threading import Event
 
 import pytest
-from temporalio.common import RawValue
 
-from rules import names
 from rules.facts import Ref
-from rules.routing import claim_key
 from tests.e2e.installation import eventually
 from tests.e2e.team import name_of
 
@@ -78,29 +75,3 @@ def remarks(team, task):
 def updates(team, task):
     events = team.workflow(task, lambda handle: handle.fetch_history()).events
     return [event.workflow_execution_update_accepted_event_attributes.accepted_request.input.name for event in events]
-
-
-def test_a_late_copy_of_a_message_does_not_undo_a_newer_one(team):
-    _, task, run = team.approved()
-    run.push(team.people)
-    mr = run.open(team.people)
-    project, repository = names.project_workflow(team.name), team.repository_workflow
-
-    def owner():
-        return team.workflow(repository, lambda handle: handle.query("owner", claim_key(mr)))
-
-    def running():
-        return team.workflow(project, lambda handle: handle.query("queue"))["running"]
-
-    async def last_message(handle):
-        events = [e.workflow_execution_signaled_event_attributes async for e in handle.fetch_history_events()]
-        last = next(event for event in reversed(events) if event.signal_name in ("demand", "claim"))
-        return last.signal_name, *map(RawValue, last.input.payloads)
-
-    eventually(owner, "the merge request is claimed")
-    copies = {name: team.workflow(name, last_message) for name in (project, repository)}
-    team.people.set_open(mr, False)
-    eventually(lambda: team.describe(task).close_time, "the Task ends")
-    for name, copy in copies.items():
-        team.signal(name, *copy)
-    assert (owner(), running()) == (None, 0)
