@@ -53,7 +53,7 @@ async def test_a_pod_that_fits_nowhere(runner):
 
 
 async def test_running_out_of_memory(runner):
-    run_id = await start(runner, "no-memory", pod={"resources": {"limits": {"memory": "20Mi"}}})
+    run_id = await start(runner, "no-memory", pod={"resources": {"limits": {"memory": "12Mi"}}})
     assert "ran out of memory" in (await runner.watch(run_id, "")).detail
     await runner.stop(run_id, 5)
 
