@@ -59,6 +59,8 @@ class Narrator:
             marker = marker_in(comment["body"])
             if comment["id"] not in self._comments_told and not (marker and marker.kind == "status"):
                 self._comments_told.add(comment["id"])
+                if marker:  # The bot's comments follow from the timeline, whereas a person's cause it.
+                    self.tell()
                 if not (marker and marker.kind == "plan"):
                     self.bot_spoke_last = marker is not None
                 title = Text(f"{comment['user']['login']} on issue #{issue}")

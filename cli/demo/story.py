@@ -125,8 +125,8 @@ class Story:
             self._run_ci()
             if status := self.tatara.status(self.task):
                 self.narrator.note_timeline(status)
-                self.narrator.tell()
                 self.narrator.tell_thread(self.repo, self.issue)
+                self.narrator.tell()
                 if status.state.terminal:
                     return status
                 if self._needs_a_person(status) and status.runs > asked_in_run:
