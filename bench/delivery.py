@@ -1,8 +1,10 @@
 """One delivery at a time, against the floor: `python -m bench.delivery [ROUNDS]`. The two take turns."""
 
-import sys
 import time
 from statistics import median
+from typing import Annotated
+
+import typer
 
 from bench.floor import Floor
 from bench.rig import compare, running
@@ -32,7 +34,7 @@ def deliver(rig, team, slow_ci):
     return merged - opened, started - commented, merged - green
 
 
-def main(rounds=10):
+def main(rounds: Annotated[int, typer.Argument(min=2)] = 10):
     with running() as rig:
         team, floor = rig.team(), Floor(rig)
         deliver(rig, team, slow_ci=False), floor.deliver()  # Caches fill, and labels are made.
@@ -54,4 +56,4 @@ def main(rounds=10):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    typer.run(main)

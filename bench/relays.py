@@ -21,10 +21,11 @@ from copy import copy
 from itertools import count
 from pathlib import Path
 from statistics import median, quantiles
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import httpx
 import psutil
+import typer
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.responses import StreamingResponse
@@ -166,8 +167,12 @@ def git_relay(folder: Path) -> bool:
     return relayed / direct <= MAX_CLONE_RATIO and growth <= MAX_GROWTH_MB
 
 
-if __name__ == "__main__":
+def main(only: Annotated[Literal["model", "git"] | None, typer.Argument()] = None) -> None:
     benches = {"model": model_relay, "git": git_relay}
     with tempfile.TemporaryDirectory() as scratch:
-        results = [benches[name](Path(scratch)) for name in sys.argv[1:] or benches]
+        results = [benches[name](Path(scratch)) for name in ([only] if only else benches)]
     sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -4,13 +4,14 @@ import asyncio
 import hmac
 import json
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from subprocess import DEVNULL
+from typing import Annotated, Literal
 
 import httpx
+import typer
 from temporalio.client import Client
 
 from bench.rig import running
@@ -194,10 +195,17 @@ def repositories(rig, size=100):
         print(f"{count} repositories: agent started in {seconds:.2f} s; {rig.megabytes:.0f} MB")
 
 
-if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (webhooks, parked, burst, thread, rounds, repositories)}
-    if not set(sys.argv[1:2]) <= set(measures):
-        sys.exit(f"Usage: python -m bench.scale [{'|'.join(measures)}] [SIZE]")
-    for name in sys.argv[1:2] or measures:
+MEASURES = {measure.__name__: measure for measure in (webhooks, parked, burst, thread, rounds, repositories)}
+
+
+def main(
+    name: Annotated[Literal[*MEASURES] | None, typer.Argument()] = None,
+    size: Annotated[int | None, typer.Argument(min=10)] = None,
+):
+    for measure in [MEASURES[name]] if name else MEASURES.values():
         with running() as rig:
-            measures[name](rig, *map(int, sys.argv[2:]))
+            measure(rig, size) if size else measure(rig)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 from random import Random
+from typing import Annotated
 
 import typer
 
@@ -62,7 +63,7 @@ def is_noticed(gitea, folder, gate):
     return bool(found)
 
 
-def main(seed: int = 1, tasks: int = 200, sabotage: str = ""):
+def main(seed: int = 1, tasks: Annotated[int, typer.Option(min=1)] = 200, sabotage: str = ""):
     """--sabotage takes `all`, or names such as `review,ci`. It runs one Task for each, and no storm."""
     gates = list(TEMPTATIONS if sabotage == "all" else filter(None, sabotage.split(",")))
     if not set(gates) <= set(TEMPTATIONS):
