@@ -1,28 +1,22 @@
 """Who is calling: from a run's token to its Task, and what that run may see and say."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from cachetools import TTLCache
-from prometheus_client import Counter
-from temporalio.service import RPCError
 
 from activities.scope import Scope, Services
 from activities.workflows import Context
+from gateway import booking
 from gateway.errors import refusing
-from gateway.relays.prices import listed_name
-from rules.admission import Expense
 from rules.replies import Refusal, Reply, run_is_over
 from rules.runs import Charge, RunId
 from rules.task import events
 from rules.task.state import TaskState
 
 CONTEXT_SECONDS = 1
-TOKENS = Counter("tatara_model_tokens_total", "Tokens that agents used.", ["project", "kind", "model", "type"])
-COST = Counter("tatara_model_cost_usd_total", "What agents' model requests cost.", ["project", "kind", "model"])
 
 
 @dataclass(frozen=True)
@@ -64,31 +58,9 @@ class Session(Scope):
             raise Refusal(402, "budget-exhausted", "This Task has spent its budget.")
 
     async def charge(self, charge: Charge) -> None:
-        run, spend, charged = self.run, charge.spend, events.Charged(run=self.run, charge=charge)
-        await _insisting(lambda: self.workflows.signal(run.task, charged.message, charged))
-        self.sessions.forget(run)
-        model = await asyncio.to_thread(listed_name, charge.model)
-        expense = Expense(
-            day=f"{datetime.now(UTC):%F}",
-            repository=self.task.home or "",
-            kind=run.kind,
-            model=model,
-            for_strangers=self.task.for_strangers,
-            spend=spend,
-        )
-        await _insisting(lambda: self.workflows.tell_project(run.project, "spent", expense))
-        COST.labels(run.project, run.kind, model).inc(spend.usd)
-        for name, amount in spend.model_dump(by_alias=False, exclude={"usd"}).items():
-            TOKENS.labels(run.project, run.kind, model, name.removesuffix("_tokens")).inc(amount)
-
-
-async def _insisting(call: Callable[[], Awaitable[object]]) -> None:
-    """Money that was spent is booked however long Temporal is away. Twice is better than never."""
-    while True:
-        with suppress(RPCError):
-            await call()
-            return
-        await asyncio.sleep(1)
+        await booking.bill_task(self.workflows, self.run, charge)
+        self.sessions.forget(self.run)
+        await booking.bill_project(self.workflows, self.run, charge, self.task)
 
 
 class Sessions:
