@@ -22,8 +22,9 @@ class StillEnding(Exception):
     """The item's Task is over but has writes left to make. What comes next depends on them."""
 
 
-async def _forward(scope: Scope, hint: Hint, tasks: list[str]) -> bool:
-    for name in tasks:
+async def _forward(scope: Scope, hint: Hint, claimant: str | None = None) -> bool:
+    assert hint.ref
+    for name in routing.possible_owners(hint.ref, claimant):
         standing = await scope.workflows.standing(name)
         if standing and standing.closed_at is None:
             if standing.alive and await scope.workflows.signal(name, hint_message(hint), hint):
@@ -52,7 +53,7 @@ async def _mint(scope: Scope, hint: Hint, before: routing.Before | None) -> Seed
 async def route(scope: Scope, job: Route) -> None:
     hint = job.hint
     assert hint.ref
-    if _is_enrolled(scope, hint.repo) and not await _forward(scope, hint, names.tasks_named_for(hint.ref)):
+    if _is_enrolled(scope, hint.repo) and not await _forward(scope, hint):
         await _mint(scope, hint, job.before)
 
 
@@ -79,7 +80,7 @@ async def sweep(scope: Scope, job: Sweep) -> Swept:
     unowned = dict.fromkeys(watch.backlog)
     for ref in changed:
         with suppress(StillEnding):
-            if await _forward(scope, _swept(ref), _candidates(ref, job.owners)):
+            if await _forward(scope, _swept(ref), job.owners.get(routing.claim_key(ref))):
                 continue
         unowned[ref] = None
     return await _start_tasks(scope, list(unowned), watch, job.owners)
@@ -92,7 +93,7 @@ async def _start_tasks(scope: Scope, unowned: list[Ref], watch: Watch, owners: d
         if room == 0:
             break
         try:
-            if not await _forward(scope, _swept(ref), _candidates(ref, owners)):
+            if not await _forward(scope, _swept(ref), owners.get(routing.claim_key(ref))):
                 seed = await _mint(scope, _swept(ref), routing.before_enrolment(ref, watch.census))
                 room -= seed is not None and not seed.parked
             done.add(ref)
@@ -109,7 +110,3 @@ async def _start_tasks(scope: Scope, unowned: list[Ref], watch: Watch, owners: d
 
 def _swept(ref: Ref) -> Hint:
     return Hint(repo=ref.repo, ref=ref, swept=True)
-
-
-def _candidates(ref: Ref, owners: dict[str, str]) -> list[str]:
-    return [*filter(None, [owners.get(routing.claim_key(ref))]), *names.tasks_named_for(ref)]

@@ -33,7 +33,7 @@ from rules.render import resources
 from rules.render.notices import links
 from rules.render.resources import Memo
 from rules.replies import Reply, run_is_over
-from rules.routing import claim_key
+from rules.routing import claim_key, possible_owners
 from rules.sweep import RepositoryMemory
 from rules.task.events import hint_message
 from rules.task.journal import Entry
@@ -145,7 +145,14 @@ class Workflows:
 
     async def owner(self, project: str, ref: Ref) -> Context | None:
         claimant = await self.query(names.repository_workflow(project, ref.repo), "owner", str | None, claim_key(ref))
-        return await self.context(claimant or names.task_of(ref))
+        for name in possible_owners(ref, claimant):
+            if context := await self.context(name):
+                return context
+        return None
+
+    async def is_approved(self, project: str, issue: Ref) -> bool:
+        owner = await self.owner(project, issue)
+        return owner is not None and owner.task.has_approved(issue)
 
     async def hint(self, project: str, hint: Hint) -> None:
         if not (hint.ref and await self.signal(names.task_of(hint.ref), hint_message(hint), hint)):

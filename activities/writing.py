@@ -113,8 +113,7 @@ async def close_issue(scope: Scope, effect: effects.CloseIssue) -> None:
 
 
 async def close_unapproved(scope: Scope, effect: effects.CloseUnapproved) -> None:
-    owner = await scope.workflows.owner(scope.project, effect.ref)
-    if owner and owner.task.has_approved(effect.ref):
+    if await scope.workflows.is_approved(scope.project, effect.ref):
         raise Invalid(f"{effect.ref} has been approved meanwhile.")
     if (await scope.forge(effect.ref.repo).issue(effect.ref.number)).state == "open":
         await close_issue(scope, effect)

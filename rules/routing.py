@@ -36,6 +36,11 @@ def claim_key(ref: Ref) -> str:
     return f"{'!' if ref.is_mr else '#'}{ref.number}"
 
 
+def possible_owners(ref: Ref, claimant: str | None) -> list[str]:
+    """The first of them that is running owns it. A claim can outlive its Task."""
+    return [*filter(None, [claimant]), *names.tasks_named_for(ref)]
+
+
 def item_at(url: str, policy: Policy) -> Ref | None:
     found = re.match(r"(.+?)(?:/-)?/(issues|work_items|pulls?|merge_requests)/(\d{1,15})\b", url.strip())
     for name, repository in policy.repositories.items():

@@ -113,6 +113,5 @@ async def _check_refinement(session: Session, outcome: o.RefineOutcome) -> None:
         if not await session.may_read(here, there):
             raise Refusal(409, "cannot-link", f"{there} is private, and {here} is not. Leave one of them out.")
     for close in outcome.closes:
-        owner = await session.workflows.owner(session.project, close.ref)
-        if owner and owner.task.has_approved(close.ref):
+        if await session.workflows.is_approved(session.project, close.ref):
             raise Refusal(409, "cannot-close", f"{close.ref} is approved. Leave it out.")

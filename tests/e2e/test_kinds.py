@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rules.facts import Ref
+from rules.routing import claim_key
 from tests.e2e.installation import eventually
 from tests.e2e.team import ALERT_TOKEN, name_of
 
@@ -127,6 +128,8 @@ def test_brainstorm_waits_for_refine_which_folds_closes_and_links(new_team, site
     assert {keeper, folded, working} <= {task["metadata"]["name"] for task in refine.ok("task_list")["items"]}
     for other in (working, team.task_of(stale)):
         assert refine.refused("submit_outcome", folds=[{"task": keeper}, {"task": other}]) == (409, "cannot-fold")
+    left_behind = {"repo": name_of(people), "task": "long-gone", "keys": [claim_key(approved)]}
+    team.signal(team.repository_workflow, "claim", left_behind, "stale")
     closing = [named(approved, people) | {"reason": "Done."}]
     assert refine.refused("submit_outcome", closes=closing) == (409, "cannot-close")
     assert refine.refused("submit_outcome", links=[named(kept, people), named(secret, private)]) == (409, "cannot-link")
