@@ -130,7 +130,9 @@ class Gitea(HubForge):
         )
 
     async def merge_request(self, number: int) -> MergeRequest:
-        pull = await self.get(f"/pulls/{number}")
+        return await self._with_obstacle(await self.get(f"/pulls/{number}"))
+
+    async def _with_obstacle(self, pull: Json) -> MergeRequest:
         found = self._as_merge_request(pull)
         base, head = pull["base"]["sha"], found.head_sha
         if found.state != "open" or found.mergeability is not Mergeability.UNKNOWN or base in ("", pull["merge_base"]):
@@ -190,7 +192,7 @@ class Gitea(HubForge):
         pull = await self.get(f"/pulls/{number}")
         if pull["merge_base"] == pull["base"]["sha"]:
             return None
-        if result := settled(await self.merge_request(number), sha):
+        if result := settled(await self._with_obstacle(pull), sha):
             return result
         if not pull["mergeable"]:  # The merge base is out of date until the check ends.
             return MergeResult(outcome="try-later", detail="the forge is still checking it")
