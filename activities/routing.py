@@ -22,9 +22,9 @@ class StillEnding(Exception):
     """The item's Task is over but has writes left to make. What comes next depends on them."""
 
 
-async def _forward(scope: Scope, hint: Hint, claimant: str | None = None) -> bool:
+async def _forward(scope: Scope, hint: Hint, owners: dict[str, str]) -> bool:
     assert hint.ref
-    for name in routing.possible_owners(hint.ref, claimant):
+    for name in routing.possible_owners(hint.ref, owners.get(routing.claim_key(hint.ref))):
         standing = await scope.workflows.standing(name)
         if standing and standing.closed_at is None:
             if standing.alive and await scope.workflows.signal(name, hint_message(hint), hint):
@@ -53,7 +53,7 @@ async def _mint(scope: Scope, hint: Hint, before: routing.Before | None) -> Seed
 async def route(scope: Scope, job: Route) -> None:
     hint = job.hint
     assert hint.ref
-    if _is_enrolled(scope, hint.repo) and not await _forward(scope, hint):
+    if _is_enrolled(scope, hint.repo) and not await _forward(scope, hint, owners={}):
         await _mint(scope, hint, job.before)
 
 
@@ -80,7 +80,7 @@ async def sweep(scope: Scope, job: Sweep) -> Swept:
     unowned = dict.fromkeys(watch.backlog)
     for ref in changed:
         with suppress(StillEnding):
-            if await _forward(scope, _swept(ref), job.owners.get(routing.claim_key(ref))):
+            if await _forward(scope, _swept(ref), job.owners):
                 continue
         unowned[ref] = None
     return await _start_tasks(scope, list(unowned), watch, job.owners)
@@ -93,7 +93,7 @@ async def _start_tasks(scope: Scope, unowned: list[Ref], watch: Watch, owners: d
         if room == 0:
             break
         try:
-            if not await _forward(scope, _swept(ref), owners.get(routing.claim_key(ref))):
+            if not await _forward(scope, _swept(ref), owners):
                 seed = await _mint(scope, _swept(ref), routing.before_enrolment(ref, watch.census))
                 room -= seed is not None and not seed.parked
             done.add(ref)
